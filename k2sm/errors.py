@@ -1,0 +1,37 @@
+"""The errors that k2sm raises. Only the command line prints them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+
+class K2smError(Exception):
+    """A job that cannot be done: why, what to do about it, and for which file."""
+
+    exit_code = 3
+
+    def __init__(self, cause: str, remedy: str = "", file: str | None = None) -> None:
+        super().__init__(cause)
+        self.cause = cause
+        self.remedy = remedy
+        self.file = file
+
+    def __str__(self) -> str:
+        where = f"{self.file}: " if self.file else ""
+        return f"{where}{self.cause} {self.remedy}".strip()
+
+
+class UsageError(K2smError):
+    """Options that make no sense, alone, together, or for this model."""
+
+    exit_code = 2
+
+
+class MismatchError(K2smError):
+    """The export's numbers differ from Keras's, so nothing was published."""
+
+    exit_code = 1
+
+    def __init__(self, cause: str, remedy: str, verification: Any) -> None:
+        super().__init__(cause, remedy)
+        self.verification = verification
