@@ -1,0 +1,1 @@
+"""Any Keras file to one description, with every input guard. Nothing here imports TensorFlow."""

@@ -1,0 +1,139 @@
+"""One description of a Keras model, whichever Keras wrote it and in whichever file format."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Callable, Iterator
+
+from k2sm.arrays import LazyArray
+
+KERAS1 = "keras 1"
+STANDALONE = "keras 2"
+TF_KERAS = "tf.keras"
+KERAS3 = "keras 3"
+
+# A stateful RNN's state, which the caller carries, and whether the saved layer also returned it.
+HIDDEN_STATE = "hidden"
+RETURNED_STATE = "returned"
+
+
+@dataclass(frozen=True)
+class Writer:
+    """The Keras that saved a file.
+
+    `version` is empty where the file does not say. tf.keras records 2.2.4 from TensorFlow 1.13
+    to 2.1, 2.3.0 in TensorFlow 2.2, and 2.4.0 in TensorFlow 2.3 and 2.4.
+    """
+
+    family: str
+    version: tuple[int, ...]
+    backend: str
+
+    def __str__(self) -> str:
+        if not self.version:
+            return f"{self.family} on {self.backend}"
+        return f"{self.family.split()[0]} {'.'.join(map(str, self.version))} on {self.backend}"
+
+
+@dataclass(eq=False)
+class Layer:
+    """A layer, a nested model (`model` is set) or a Keras 3 operation.
+
+    Layers that a config holds, such as a wrapper's `layer` or an RNN's `cell`, are taken out of
+    `config` and kept in `inner` under the same key. Their weights stay with the outer layer, in
+    Keras's order, except those of a wrapped model, which go to its own layers.
+
+    Weights from a `.keras` or `.weights.h5` file are named by attribute path, as in `cell/vars/0`.
+    """
+
+    name: str
+    class_name: str
+    config: dict[str, Any]
+    weights: list[LazyArray] = field(default_factory=list)
+    inner: dict[str, Any] = field(default_factory=dict)  # a Layer or a list of them
+    model: Model | None = None
+    is_operation: bool = False
+    assets: dict[str, bytes] = field(default_factory=dict)  # files that a `.keras` archive holds for it
+    carried_state: str | None = None
+
+    def inner_layers(self) -> list[Layer]:
+        return [one for held in self.inner.values() for one in (held if isinstance(held, list) else [held])]
+
+    def walk(self) -> Iterator[Layer]:
+        """Yield this layer and everything inside it, parents first."""
+        yield self
+        for layer in self.inner_layers() + (self.model.layers if self.model else []):
+            yield from layer.walk()
+
+
+@dataclass(eq=False)
+class Call:
+    """One use of a layer. Its arguments are plain values, with a `Port` in place of each tensor."""
+
+    layer: Layer
+    args: list[Any] = field(default_factory=list)
+    kwargs: dict[str, Any] = field(default_factory=dict)
+
+    def ports(self) -> list[Port]:
+        return [leaf for leaf in leaves([self.args, self.kwargs]) if isinstance(leaf, Port)]
+
+
+@dataclass(frozen=True)
+class Port:
+    """One of a call's outputs, counted in flattened order, or with `index` None all that it returns."""
+
+    call: Call
+    index: int | None = 0
+
+
+@dataclass(eq=False)
+class Model:
+    """Layers and their wiring.
+
+    Each of `inputs` calls an `InputLayer` whose config has `shape` (with the batch dimension, or
+    None where the file does not say) and `dtype`. `calls` holds the others, each after those it reads.
+    """
+
+    name: str
+    layers: list[Layer]
+    inputs: list[Call]
+    calls: list[Call]
+    outputs: list[Port]
+    is_one_layer: bool = False  # a rule made it, to express one saved layer by several
+
+    def walk(self) -> list[Layer]:
+        """Return every layer at any depth once, parents first."""
+        return list({id(one): one for layer in self.layers for one in layer.walk()}.values())
+
+
+@dataclass
+class Source:
+    """A Keras file as read. Weights can be read for as long as this object lives."""
+
+    path: Path
+    format: str
+    writer: Writer
+    model: Model
+    assumptions: list[str] = field(default_factory=list)
+
+
+def input_call(name: str, shape: Any = None, dtype: str | None = None) -> Call:
+    return Call(Layer(name, "InputLayer", {"shape": None if shape is None else tuple(shape), "dtype": dtype}))
+
+
+def leaves(nested: Any) -> list[Any]:
+    """Flatten lists, tuples and dicts as Keras does, with a dict's values in the order of its keys."""
+    if isinstance(nested, dict):
+        nested = [nested[key] for key in sorted(nested)]
+    if isinstance(nested, (list, tuple)):
+        return [leaf for item in nested for leaf in leaves(item)]
+    return [nested]
+
+
+def map_leaves(change: Callable[[Any], Any], nested: Any) -> Any:
+    if isinstance(nested, dict):
+        return {key: map_leaves(change, value) for key, value in nested.items()}
+    if isinstance(nested, (list, tuple)):
+        return type(nested)(map_leaves(change, item) for item in nested)
+    return change(nested)

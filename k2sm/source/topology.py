@@ -1,0 +1,263 @@
+"""Turn the config of any Keras into layers and their wiring."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from typing import Any, NamedTuple
+
+from k2sm.errors import K2smError
+from k2sm.source import limits
+from k2sm.source.architecture import damaged_config
+from k2sm.source.description import KERAS3, Call, Layer, Model, Port, Writer, input_call, leaves, map_leaves
+from k2sm.source.wiring import in_order
+
+_INNER_KEYS = ("layer", "backward_layer", "cell", "cells")
+_KEEPS_LIST_OF_ONE = ("TFOpLambda", "SlicingOpLambda", "InstanceProperty", "InstanceMethod", "ClassMethod")
+_CONSTANT_INPUT = "_CONSTANT_VALUE"
+
+
+class _History(NamedTuple):
+    """A tensor as a config names it."""
+
+    layer: str
+    node: int
+    index: int
+
+
+class _Pending:
+    """A `_History` among a call's arguments, where a tuple would be taken for a container."""
+
+    def __init__(self, layer: str, node: int, index: int) -> None:
+        self.history = _History(layer, int(node), int(index))
+
+
+def read_model(config: Any, writer: Writer) -> Model:
+    try:
+        model = _Reader(writer).layer(config).model
+    except (LookupError, TypeError, AttributeError, ValueError) as error:
+        raise damaged_config(f"{type(error).__name__}: {error}") from error
+    if model is None:
+        raise K2smError(
+            f"The model is a subclass ({config['class_name']}), so its layers are in its code and not in the file.",
+            "Wrap it in a functional model, keras.Model(inputs, model(inputs)), save that, "
+            "and pass its source with --custom-objects.",
+        )
+    limits.require_within(_expanded_calls(model, {}), limits.LAYER_CALLS, "layer calls")
+    return model
+
+
+def _expanded_calls(model: Model, counted: dict[int, int]) -> int:
+    if id(model) not in counted:
+        counted[id(model)] = sum(
+            1 + sum(_expanded_calls(one.model, counted) for one in _with_inner(call.layer) if one.model)
+            for call in model.calls
+        )
+    return counted[id(model)]
+
+
+def _with_inner(layer: Layer) -> list[Layer]:
+    return [layer, *(one for inner in layer.inner_layers() for one in _with_inner(inner))]
+
+
+class _Reader:
+    def __init__(self, writer: Writer) -> None:
+        self.is_keras3 = writer.family == KERAS3
+        self.shared: dict[Any, Layer] = {}
+
+    def layer(self, entry: dict[str, Any]) -> Layer:
+        """Read one layer; one that several nested models share is read once."""
+        identity = entry.get("shared_object_id")
+        if identity in self.shared:
+            return self.shared[identity]
+        layer = self._new_layer(entry)
+        if identity is not None:
+            self.shared[identity] = layer
+        return layer
+
+    def _new_layer(self, entry: dict[str, Any]) -> Layer:
+        class_name, config = str(entry["class_name"]), entry["config"]
+        if isinstance(config, list):  # a Sequential up to keras 2.2.2
+            config = {"layers": config}
+        config = dict(config)
+        layer = Layer(str(entry.get("name") or config.get("name") or class_name.lower()), class_name, config)
+        if "input_layers" in config:
+            layer.model = self._functional(layer.name, config)
+        elif class_name == "Sequential":
+            layer.model = self._sequential(layer.name, config, entry.get("build_config") or {})
+        elif class_name == "InputLayer":
+            return _input_of(layer, layer.name).layer
+        if layer.model:
+            layer.config = {"trainable": config.get("trainable", True)}
+            return layer
+        for key in _INNER_KEYS:
+            if _is_entry(config.get(key)):
+                layer.inner[key] = self.layer(config.pop(key))
+            elif key == "cells" and config.get(key) and all(map(_is_entry, config[key])):
+                layer.inner[key] = [self.layer(cell) for cell in config.pop(key)]
+        if self.is_keras3:
+            # An .h5 file records no module, but every layer there says whether it is trainable.
+            module = entry.get("module")
+            is_bare = "module" not in entry and "trainable" not in config and "dtype" not in entry
+            layer.is_operation = str(module).startswith("keras.src.ops") or (is_bare and "inbound_nodes" in entry)
+        return layer
+
+    def _sequential(self, name: str, config: dict[str, Any], build_config: dict[str, Any]) -> Model:
+        layers = [self.layer(entry) for entry in config["layers"]]
+        if not layers:
+            raise K2smError(f"The model '{name}' has no layers.", "Save it again once it is built.")
+        first = layers[0]
+        if first.class_name == "Merge" and "layers" in first.config:
+            # Keras 1: the model starts with whole models, whose layers it counts as its own.
+            branches = [self.layer(entry) for entry in first.config.pop("layers")]
+            parts = [branch.model or _chain(branch.name, [branch], _input_of(branch)) for branch in branches]
+            merge = Call(first, [[port for part in parts for port in part.outputs]])
+            rest = _chain(name, layers[1:], merge)
+            own = list({id(one): one for part in parts for one in part.layers}.values())
+            inputs = [call for part in parts for call in part.inputs]
+            calls = [call for part in parts for call in part.calls]
+            return Model(name, own + layers, inputs, [*calls, merge, *rest.calls], rest.outputs)
+        start = Call(first) if first.class_name == "InputLayer" else _input_of(first)
+        if start.layer.config["shape"] is None:
+            shape = config.get("build_input_shape") or build_config.get("input_shape")
+            start.layer.config["shape"] = (None, *shape[1:]) if isinstance(shape, (list, tuple)) else None
+        return _chain(name, layers, start)
+
+    def _functional(self, name: str, config: dict[str, Any]) -> Model:
+        layers = [self.layer(entry) for entry in config["layers"]]
+        names = [str(entry.get("name") or layer.name) for entry, layer in zip(config["layers"], layers)]
+        known = set(names)
+        if len(known) < len(names):
+            raise damaged_config("two layers have the same name")
+        calls: dict[str, list[Call]] = {}
+        for entry, layer, layer_name in zip(config["layers"], layers, names):
+            nodes = entry.get("inbound_nodes") or []
+            is_input = layer.class_name == "InputLayer"
+            calls[layer_name] = [Call(layer)] if is_input else [_call(layer, node, known) for node in nodes]
+        inputs, outputs = _endpoints(config["input_layers"]), _endpoints(config["output_layers"])
+        if self.is_keras3:
+            # Keras 3 counts a nested model's nodes from 1 among the outputs, and from 0 elsewhere.
+            nested = {n for n, entry in zip(names, config["layers"]) if "input_layers" in entry["config"]}
+            outputs = [h._replace(node=max(h.node - 1, 0)) if h.layer in nested else h for h in outputs]
+        every_call = [call for group in calls.values() for call in group]
+        arguments = leaves([[call.args, call.kwargs] for call in every_call])
+        used = [leaf.history for leaf in arguments if isinstance(leaf, _Pending)]
+        ports = _ports(used + inputs + outputs, calls)
+        for call in every_call:
+            call.args, call.kwargs = map_leaves(
+                lambda leaf: ports[leaf.history] if isinstance(leaf, _Pending) else leaf, [call.args, call.kwargs]
+            )
+        input_calls = [ports[history].call for history in inputs]
+        if any(call.layer.class_name != "InputLayer" for call in input_calls):
+            raise damaged_config("an input of the model is not an InputLayer")
+        ordered = [call for call in in_order(every_call) if call.layer.class_name != "InputLayer"]
+        return Model(name, layers, input_calls, ordered, [ports[history] for history in outputs])
+
+
+def _is_entry(value: Any) -> bool:
+    return isinstance(value, dict) and "class_name" in value and "config" in value
+
+
+def _input_of(layer: Layer, name: str | None = None) -> Call:
+    """The input that a layer declares for itself."""
+    if layer.model:
+        declared = layer.model.inputs[0].layer.config
+        return input_call(f"{layer.name}_input", declared["shape"], declared["dtype"])
+    # A wrapper can leave the declaration to the layer inside it.
+    for config in (one.config for one in _with_inner(layer)):
+        shape = config.get("batch_input_shape") or config.get("batch_shape")
+        if shape:
+            break
+    else:
+        config = layer.config
+    dtype = config.get("input_dtype") or config.get("dtype")
+    call = input_call(name or f"{layer.name}_input", shape, dtype_name(dtype))
+    call.layer.config.update({key: True for key in ("sparse", "ragged") if layer.config.get(key)})
+    return call
+
+
+def dtype_name(dtype: Any) -> str | None:
+    """The name of a dtype or of a dtype policy, which a config gives as a string or as an object."""
+    if isinstance(dtype, dict):
+        return str(dtype["config"].get("name") or dtype["config"].get("mode") or dtype["class_name"])
+    return None if dtype is None else str(dtype)
+
+
+def _chain(name: str, layers: list[Layer], start: Call) -> Model:
+    calls = [start]
+    for layer in layers:
+        if layer is not start.layer:
+            calls.append(Call(layer, [Port(calls[-1], None)]))
+    return Model(name, layers, [start], calls[1:], [Port(calls[-1], None)])
+
+
+def _is_history(value: Any) -> bool:
+    return (
+        isinstance(value, (list, tuple))
+        and len(value) in (3, 4)
+        and isinstance(value[0], str)
+        and isinstance(value[1], int)
+    )
+
+
+def _endpoints(value: Any) -> list[_History]:
+    if _is_history(value):
+        return [_History(*value[:3])]
+    items = [value[key] for key in sorted(value)] if isinstance(value, dict) else list(value)
+    if isinstance(value, str) or not items:
+        raise damaged_config("the model lists no inputs or no outputs")
+    return [history for item in items for history in _endpoints(item)]
+
+
+def _call(layer: Layer, node: Any, layer_names: set[str]) -> Call:
+    def argument(value: Any) -> Any:
+        if isinstance(value, dict) and value.get("class_name") == "__keras_tensor__":
+            return _Pending(*value["config"]["keras_history"])
+        if _is_history(value) and len(value) == 3 and value[0] in layer_names:
+            return _Pending(*value)
+        if isinstance(value, dict):
+            return {key: argument(item) for key, item in value.items()}
+        return type(value)(map(argument, value)) if isinstance(value, (list, tuple)) else value
+
+    if isinstance(node, dict) and set(node) == {"args", "kwargs"}:
+        return Call(layer, list(argument(node["args"])), argument(node["kwargs"]))
+
+    # Before Keras 3, a node is the first argument, and each of its tensors repeats the other arguments.
+    kwargs: dict[str, Any] = {}
+
+    def first_argument(value: Any) -> Any:
+        if _is_history(value):
+            kwargs.update(argument(value[3] or {}) if len(value) == 4 else {})
+            return value[2] if value[0] == _CONSTANT_INPUT else _Pending(*value[:3])
+        if isinstance(value, dict):
+            return {key: first_argument(item) for key, item in value.items()}
+        if not isinstance(value, (list, tuple)):
+            raise damaged_config(f"the inputs of layer '{layer.name}' are not tensors")
+        return [first_argument(item) for item in value]
+
+    first = first_argument(node)
+    if isinstance(first, list) and len(first) == 1 and layer.class_name not in _KEEPS_LIST_OF_ONE:
+        first = first[0]
+    return Call(layer, [first], kwargs)
+
+
+def _ports(histories: list[_History], calls: dict[str, list[Call]]) -> dict[_History, Port]:
+    """Find the call behind each saved tensor.
+
+    Writers disagree on whether a nested model's nodes start at 0 or 1, and some count calls that
+    are not part of this model. All keep them in order, so a node's rank identifies it.
+    """
+    nodes = defaultdict(set)
+    for history in histories:
+        nodes[history.layer].add(history.node)
+    call_of: dict[tuple[str, int], Call] = {}
+    for name, numbers in nodes.items():
+        saved = calls.get(name, [])
+        if len(numbers) == len(saved):
+            call_of.update({(name, number): call for number, call in zip(sorted(numbers), saved)})
+        elif len(saved) == 1:
+            call_of.update({(name, number): saved[0] for number in numbers})
+        elif min(numbers) >= 0 and max(numbers) < len(saved):
+            call_of.update({(name, number): saved[number] for number in numbers})
+        else:
+            raise damaged_config(f"it uses a call of layer '{name}' that it does not hold")
+    return {history: Port(call_of[history.layer, history.node], history.index) for history in histories}

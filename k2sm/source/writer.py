@@ -1,0 +1,54 @@
+"""Work out which Keras wrote a file."""
+
+from __future__ import annotations
+
+import re
+from typing import Any, Iterable
+
+from k2sm.errors import K2smError
+from k2sm.source.description import KERAS1, KERAS3, STANDALONE, TF_KERAS, Writer, leaves
+
+_KERAS1_KEYS = {"output_dim", "nb_filter", "input_dtype"}
+
+
+def identify(
+    version: str | None, backend: str | None, config: Any, weight_names: Iterable[str]
+) -> tuple[Writer, list[str]]:
+    """Return the writer, and what had to be assumed about it."""
+    assumptions = []
+    numbers = tuple(int(number) for number in re.findall(r"\d+", version or "")[:3])
+    family = _family(version, numbers) if version and numbers else _family_by_config(config)
+    if not numbers:
+        assumptions.append(f"The file records no Keras version; its config is that of {family}.")
+    if not backend and family == KERAS1:
+        # TensorFlow names a variable after its tensor; Theano does not.
+        backend = "tensorflow" if any(name.endswith(":0") for name in weight_names) else "theano"
+        assumptions.append(f"Keras 1 records no backend; the weight names are those of {backend}.")
+    backend = backend or "tensorflow"
+    if family == STANDALONE and backend not in ("tensorflow", "theano"):
+        assumptions.append(f"The backend {backend} is taken to compute as TensorFlow does.")
+    return Writer(family, numbers, backend), assumptions
+
+
+def _family(version: str, numbers: tuple[int, ...]) -> str:
+    if numbers[0] not in (1, 2, 3):
+        raise K2smError(f"The file was written by Keras {version}.", "k2sm reads files of Keras 1, 2 and 3.")
+    if numbers[0] == 2:
+        return TF_KERAS if version.endswith("tf") or numbers >= (2, 4) else STANDALONE
+    return KERAS1 if numbers[0] == 1 else KERAS3
+
+
+def _family_by_config(config: Any) -> str:
+    keys = _keys(config)
+    if "batch_shape" in keys or "__keras_tensor__" in leaves(config):
+        return KERAS3
+    if "ragged" in keys:
+        return TF_KERAS
+    is_keras1 = keys & _KERAS1_KEYS and not any(key.endswith("_initializer") for key in keys)
+    return KERAS1 if is_keras1 else STANDALONE
+
+
+def _keys(value: Any) -> set[str]:
+    if isinstance(value, dict):
+        return set(value).union(*map(_keys, value.values()))
+    return set().union(*map(_keys, value)) if isinstance(value, (list, tuple)) else set()
