@@ -1,0 +1,107 @@
+"""Changes to Keras's own classes that give them a writer's behaviour for the length of one build.
+
+A stand-in replaces one layer of the file. These also reach the layers that custom code creates.
+"""
+
+from __future__ import annotations
+
+import functools
+from contextlib import ExitStack
+from typing import Any, Callable
+
+import tensorflow as tf
+
+from k2sm.model import stack
+from k2sm.model.layers.attention import additive_softmax, all_of
+from k2sm.model.stack import Kit
+
+
+def _change_arguments(undo: ExitStack, cls: Any, change: Callable[[Any], Any]) -> None:
+    """Make a layer class see `change(tensor)` for each tensor that it is called with."""
+    original = cls.call
+
+    @functools.wraps(original)
+    def call(layer: Any, *args: Any, **kwargs: Any) -> Any:
+        args, kwargs = tf.nest.map_structure(lambda one: change(one) if tf.is_tensor(one) else one, (args, kwargs))
+        return original(layer, *args, **kwargs)
+
+    stack.patch(undo, cls, "call", call)
+
+
+def _drop_mask(layer: Any, inputs: Any, mask: Any = None) -> None:
+    return None
+
+
+def relu_drops_mask(kit: Kit, undo: ExitStack) -> None:
+    stack.patch(undo, kit.keras.layers.ReLU, "compute_mask", _drop_mask)
+
+
+def relu_keeps_mask(kit: Kit, undo: ExitStack) -> None:
+    stack.patch(undo, kit.keras.layers.ReLU, "compute_mask", lambda layer, inputs, mask=None: mask)
+
+
+def softmax_ignores_mask(kit: Kit, undo: ExitStack) -> None:
+    def call(layer: Any, inputs: Any) -> Any:
+        return additive_softmax(inputs, None, layer.axis)
+
+    stack.patch(undo, kit.keras.layers.Softmax, "call", call)
+
+
+def softmax_adds_mask(kit: Kit, undo: ExitStack) -> None:
+    def call(layer: Any, inputs: Any, mask: Any = None) -> Any:
+        return additive_softmax(inputs, mask, layer.axis)
+
+    stack.patch(undo, kit.keras.layers.Softmax, "call", call)
+
+
+def attention_ignores_masks(kit: Kit, undo: ExitStack) -> None:
+    _change_arguments(undo, kit.keras.layers.MultiHeadAttention, tf.identity)
+    stack.patch(undo, kit.keras.layers.MultiHeadAttention, "compute_mask", _drop_mask)
+
+
+def attention_leaves_masks(kit: Kit, undo: ExitStack) -> None:
+    """The layer deletes the masks of the tensors that it is given, so it gets copies."""
+    _change_arguments(undo, kit.keras.layers.MultiHeadAttention, lambda x: stack.with_mask_of(x, tf.identity(x)))
+
+
+def attention_averages_masked_rows(kit: Kit, undo: ExitStack) -> None:
+    def apply_scores(layer: Any, scores: Any, value: Any, scores_mask: Any = None, training: Any = False) -> Any:
+        is_per_key = scores_mask is not None and len(scores_mask.shape) == 2
+        weights = additive_softmax(scores, scores_mask[:, None] if is_per_key else scores_mask)
+        weights = tf.nn.dropout(weights, layer.dropout) if training and layer.dropout else weights
+        return tf.matmul(weights, value), weights
+
+    stack.patch(undo, kit.keras.layers.Attention, stack.ATTENTION_SCORES_METHOD, apply_scores)
+
+
+def merges_intersect_masks(kit: Kit, undo: ExitStack) -> None:
+    layers = kit.keras.layers
+    along_steps = layers.Concatenate.compute_mask
+
+    def intersection(layer: Any, inputs: Any, mask: Any = None) -> Any:
+        return all_of(mask or [])
+
+    def concatenation(layer: Any, inputs: Any, mask: Any = None) -> Any:
+        is_along_features = layer.axis in (-1, len(inputs[0].shape) - 1)
+        return (intersection if is_along_features else along_steps)(layer, inputs, mask)
+
+    stack.patch(undo, layers.Concatenate, "compute_mask", concatenation)
+    for cls in (layers.Add, layers.Subtract, layers.Average, layers.Multiply, layers.Maximum, layers.Minimum):
+        stack.patch(undo, cls, "compute_mask", intersection)
+    for cls in (layers.Multiply, layers.Maximum, layers.Minimum):  # these now skip masked steps
+        _change_arguments(undo, cls, tf.identity)
+
+
+BEHAVIOURS: dict[str, Callable[[Kit, ExitStack], None]] = {
+    change.__name__: change
+    for change in (
+        relu_drops_mask,
+        relu_keeps_mask,
+        softmax_ignores_mask,
+        softmax_adds_mask,
+        attention_ignores_masks,
+        attention_leaves_masks,
+        attention_averages_masked_rows,
+        merges_intersect_masks,
+    )
+}

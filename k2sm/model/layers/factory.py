@@ -1,0 +1,119 @@
+"""Make a Keras layer from its description, without letting Keras interpret anything that names code."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, Callable
+
+from k2sm.errors import K2smError
+from k2sm.model import code, stack, vocabulary
+from k2sm.model.layers import registry
+from k2sm.model.naming import graph_name
+from k2sm.model.stack import Kit
+from k2sm.source.description import Layer, Writer
+
+_DATA_CLASSES = ("__numpy__", "__tensor__", "__bytes__")
+_HARMLESS_MODULES = ("builtins", "keras.initializers", "keras.regularizers", "keras.constraints")
+_BYTECODE_CLASSES = ("Lambda", "__lambda__")
+
+
+@dataclass
+class LayerFactory:
+    kit: Kit
+    writer: Writer
+    custom_objects: dict[str, Any]
+    trust_code: bool
+    _stand_ins: dict[str, Any] = field(default_factory=dict)
+
+    def make(self, layer: Layer, make_model: Callable[[Layer], Any]) -> Any:
+        """Return what the tracer calls. `make_model` builds a model that a wrapper holds."""
+        if layer.model:
+            return make_model(layer)
+        custom_class = vocabulary.custom_object(layer.class_name, self.custom_objects)
+        if custom_class is None and code.is_code_layer(layer):
+            return code.build_code_layer(layer, self.kit, self.writer, self.custom_objects, self.trust_code)
+        inner = {
+            key: [self.make(one, make_model) for one in held] if isinstance(held, list) else self.make(held, make_model)
+            for key, held in layer.inner.items()
+        }
+        if custom_class is not None and not self._is_keras_own(custom_class):
+            return self._custom(layer, custom_class, inner)
+        config = {key: self._argument(layer, key, value) for key, value in layer.config.items()}
+        return self._builtin_class(layer)(**{**config, **inner, "name": graph_name(layer.name)})
+
+    def _is_keras_own(self, cls: Any) -> bool:
+        """The user's file holds whatever it imported, such as Dense."""
+        return getattr(self.kit.keras.layers, getattr(cls, "__name__", ""), None) is cls
+
+    def _builtin_class(self, layer: Layer) -> Any:
+        name = layer.class_name
+        if name in registry.LAYERS:
+            if name not in self._stand_ins:
+                self._stand_ins[name] = registry.LAYERS[name](self.kit)
+            return self._stand_ins[name]
+        cls = getattr(self.kit.keras.layers, name, None) if vocabulary.is_builtin_layer(name) else None
+        if cls is None:
+            remedy = stack.USE_CURRENT_STACK if stack.is_reference_stack() else "Define it in --custom-objects."
+            raise K2smError(f"Layer '{layer.name}' is a {name}, which {self.kit.name} does not have.", remedy)
+        return cls
+
+    def _argument(self, layer: Layer, key: str, value: Any) -> Any:
+        if key in vocabulary.ACTIVATION_KEYS and value is not None:
+            return self._activation(layer, value)
+        for entry in _objects_in(value):
+            if entry["class_name"] not in _DATA_CLASSES:
+                raise _names_code(layer, entry)
+        if isinstance(value, dict) and value.get("class_name") in _DATA_CLASSES:
+            return value["config"]["value"]
+        return value
+
+    def _activation(self, layer: Layer, saved: Any) -> Any:
+        name = vocabulary.function_name(saved)
+        if name is None:  # a layer, such as LeakyReLU, given as an activation
+            described = Layer(f"{layer.name}_activation", saved["class_name"], dict(saved["config"]))
+            described.config.pop("dtype", None)
+            return self.make(described, lambda nested: None)
+        function = (
+            registry.ACTIVATIONS.get(name)
+            or getattr(self.kit.keras.activations, name, None)
+            or vocabulary.custom_object(name, self.custom_objects)
+        )
+        if function is None:
+            raise K2smError(
+                f"Layer '{layer.name}' has the activation {name}, which {self.kit.name} does not have.",
+                "Define a function of that name in --custom-objects.",
+            )
+        return function
+
+    def _custom(self, layer: Layer, cls: Any, inner: dict[str, Any]) -> Any:
+        # The user's from_config may hand any part of this to Keras's own deserialiser.
+        for entry in _objects_in(layer.config):
+            name, module = str(entry["class_name"]), entry.get("module")
+            if name in _BYTECODE_CLASSES and not self.trust_code:
+                raise _names_code(layer, entry)
+            if vocabulary.custom_object(name, self.custom_objects) is not None:
+                entry.pop("module", None)
+            elif module in ("keras", "keras.layers", "keras.src.models.functional"):
+                if not vocabulary.is_builtin_layer(name) and name not in ("Sequential", "Functional", "DTypePolicy"):
+                    raise _names_code(layer, entry)
+            elif module not in (None, *_HARMLESS_MODULES) or name == "TFSMLayer":
+                raise _names_code(layer, entry)
+        config = dict(layer.config)
+        if "name" in config:
+            config["name"] = graph_name(layer.name)
+        return cls(**config, **inner) if inner else cls.from_config(config)
+
+
+def _objects_in(value: Any) -> list[dict[str, Any]]:
+    if isinstance(value, dict):
+        inside = _objects_in(list(value.values()))
+        return [value, *inside] if "class_name" in value else inside
+    return [entry for item in value for entry in _objects_in(item)] if isinstance(value, (list, tuple)) else []
+
+
+def _names_code(layer: Layer, entry: dict[str, Any]) -> K2smError:
+    name = ".".join(str(entry[key]) for key in ("module", "class_name") if entry.get(key))
+    return K2smError(
+        f"The config of layer '{layer.name}' asks Keras to load {name}, which could run code.",
+        "Make that object in the layer's own code, and pass the layer with --custom-objects.",
+    )

@@ -1,0 +1,194 @@
+"""Maths of standalone Keras, on TensorFlow or Theano, that the building Keras does differently."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import tensorflow as tf
+
+from k2sm.errors import K2smError
+from k2sm.model.layers.base import StandIn, layer_class, size_of, sizes
+from k2sm.model.stack import Kit
+
+
+class Border(StandIn):
+    """Pad each axis before and after or, with negative amounts, crop it."""
+
+    defaults = {"sides": (), "fill": 0.0}
+    keeps_mask = True
+
+    def call(self, inputs: Any) -> Any:
+        sides = self.options.sides
+        if min(map(min, sides)) < 0:
+            return inputs[tuple(slice(-start, end or None) for start, end in sides)]
+        return tf.pad(inputs, sides, constant_values=self.options.fill or 0)
+
+
+class AverageInside(StandIn):
+    """Average pooling over a padded input, in which the padding does not count."""
+
+    defaults = {"sides": (), "pool_size": (), "strides": (), "channels_first": False}
+
+    def call(self, inputs: Any) -> Any:
+        options, rank = self.options, len(inputs.shape)
+        strides = options.strides if isinstance(options.strides, (list, tuple)) else [options.strides]
+
+        def pool(values: Any) -> Any:
+            values = tf.pad(values, options.sides)
+            values = tf.transpose(values, [0, *range(2, rank), 1]) if options.channels_first else values
+            # tf.nn.pool refuses a stride larger than the window.
+            average = (tf.nn.avg_pool1d, tf.nn.avg_pool2d, tf.nn.avg_pool3d)[rank - 3]
+            values = average(values, [1, *options.pool_size, 1], [1, *strides, 1], "VALID")
+            return tf.transpose(values, [0, rank - 1, *range(1, rank - 1)]) if options.channels_first else values
+
+        shape = [1, *(size_of(inputs, axis) for axis in range(1, rank))]
+        shape[1 if options.channels_first else -1] = 1
+        return pool(inputs) / pool(tf.ones(shape, inputs.dtype))
+
+
+class CornerBilinear(StandIn):
+    """Bilinear upsampling in which the first pixels of the input and the output coincide."""
+
+    defaults = {"size": (2, 2), "channels_first": False}
+
+    def call(self, inputs: Any) -> Any:
+        options = self.options
+        images = tf.transpose(inputs, [0, 2, 3, 1]) if options.channels_first else inputs
+        target = [size_of(images, axis) * factor for axis, factor in zip((1, 2), options.size)]
+        resized = tf.cast(tf.compat.v1.image.resize_bilinear(images, target), inputs.dtype)
+        return tf.transpose(resized, [0, 3, 1, 2]) if options.channels_first else resized
+
+
+def matmul_batch_dot(x: Any, y: Any, axes: Any = None) -> Any:
+    """`K.batch_dot` on TensorFlow up to Keras 2.2.4: a matrix product of the last two axes."""
+    x, y = tf.convert_to_tensor(x), tf.convert_to_tensor(y)
+    x_rank, y_rank = len(x.shape), len(y.shape)
+    rank, gap = max(x_rank, y_rank), abs(x_rank - y_rank)
+    axes = (x_rank - 1, y_rank - 2) if axes is None else (axes, axes) if isinstance(axes, int) else axes
+    if rank == 2:
+        return tf.reduce_sum((x if axes[0] == axes[1] else tf.transpose(x)) * y, axes[1])[:, None]
+    x, y = (one[(..., *[None] * (rank - len(one.shape)))] if gap else one for one in (x, y))
+    product = tf.matmul(x, y, transpose_a=axes[0] != rank - 1, transpose_b=axes[1] == rank - 1)
+    first_added = x_rank + y_rank - 3 if x_rank > y_rank else x_rank - 1
+    return tf.squeeze(product, list(range(first_added, first_added + gap))) if gap else product
+
+
+class Product(StandIn):
+    """Dot, and Merge's `dot` and `cos`.
+
+    With `normalize_floor` the inputs are scaled to unit length; with `cosine_floor` the result is, and gains an axis.
+    """
+
+    defaults = {"axes": -1, "is_matmul": False, "mixes_vectors": False, "normalize_floor": None, "cosine_floor": None}
+
+    def call(self, inputs: Any) -> Any:
+        options = self.options
+        if options.mixes_vectors and len(inputs[0].shape) == 2:
+            raise K2smError(
+                f"Layer '{self.name}' multiplies vectors, which this Keras did across the rows of a batch.",  # type: ignore[attr-defined]
+                "Save the model again with Keras 1.2.2, which multiplies each row's own vectors.",
+            )
+        axes = [options.axes] * 2 if isinstance(options.axes, int) else options.axes
+        axes = [axis % len(one.shape) for axis, one in zip(axes, inputs)]
+        if options.normalize_floor is not None:
+            inputs = [tf.math.l2_normalize(one, axis, options.normalize_floor) for one, axis in zip(inputs, axes)]
+        dot = functools.partial(matmul_batch_dot if options.is_matmul else self.kit.keras.backend.batch_dot, axes=axes)
+        x, y = inputs
+        if options.cosine_floor is None:
+            return dot(x, y)
+        return tf.expand_dims(dot(x, y) / tf.maximum(tf.sqrt(dot(x, x) * dot(y, y)), options.cosine_floor), 1)
+
+    def compute_mask(self, inputs: Any, mask: Any = None) -> None:
+        return None
+
+    def compute_output_shape(self, input_shape: Any) -> Any:
+        return tuple(sizes(self.call([tf.compat.v1.placeholder(self.dtype, one) for one in input_shape]).shape))
+
+
+class UnmaskedSoftmax(StandIn):
+    defaults = {"axis": -1}
+    keeps_mask = True
+
+    def call(self, inputs: Any) -> Any:
+        return tf.nn.softmax(inputs, self.options.axis)
+
+
+def fused_epsilon_normalization(kit: Kit) -> Any:
+    class FusedEpsilonNormalization(kit.keras.layers.BatchNormalization):  # type: ignore[name-defined]
+        def __init__(self, smallest: float, **config: Any) -> None:
+            super().__init__(**config)
+            self.smallest = smallest
+
+        def build(self, input_shape: Any) -> None:
+            if len(input_shape) == 4:
+                self.epsilon = self.smallest
+            super().build(input_shape)
+
+    return FusedEpsilonNormalization
+
+
+def repeating_bidirectional(kit: Kit) -> Any:
+    class RepeatingBidirectional(kit.keras.layers.Bidirectional):  # type: ignore[name-defined]
+        def __init__(self, **config: Any) -> None:
+            super().__init__(**config)
+            self.forward_layer.zero_output_for_mask = self.backward_layer.zero_output_for_mask = False
+
+    return RepeatingBidirectional
+
+
+def mask_passing_time_distributed(kit: Kit) -> Any:
+    class MaskPassingTimeDistributed(kit.keras.layers.TimeDistributed):  # type: ignore[name-defined]
+        def call(self, inputs: Any, training: Any = None) -> Any:
+            return super().call(tf.identity(inputs), training=training)  # a fresh tensor carries no mask
+
+        def compute_mask(self, inputs: Any, mask: Any = None) -> Any:
+            return mask
+
+    return MaskPassingTimeDistributed
+
+
+def state_showing(base: str, kit: Kit) -> Any:
+    class StateShowing(getattr(kit.keras.layers, base)):  # type: ignore[misc]
+        """An RNN whose output at a masked step is its state number `shown`."""
+
+        def __init__(self, shown: int = 0, **config: Any) -> None:
+            super().__init__(**config)
+            self.shown = shown
+
+        def call(self, inputs: Any, mask: Any = None, training: Any = None, initial_state: Any = None) -> Any:
+            steps_mask = tf.nest.flatten(mask)[0]
+            if steps_mask is None:
+                return super().call(inputs, mask=mask, training=training, initial_state=initial_state)
+            sequences, *given = tf.nest.flatten(inputs)
+            start = given or tf.nest.flatten(initial_state or self.get_initial_state(sequences))
+            outputs, states = _run_showing_state(self, sequences, steps_mask, start, training, kit)
+            output = outputs if self.return_sequences else outputs[:, -1]
+            return [output, *states] if self.return_state else output
+
+    return StateShowing
+
+
+def _run_showing_state(layer: Any, sequences: Any, mask: Any, start: list[Any], training: Any, kit: Kit) -> Any:
+    options = {"training": training} if "training" in kit.call_argument_names(layer.cell) else {}
+
+    def step(current: Any, states: Any) -> Any:
+        output, states = layer.cell.call(current, list(states), **options)
+        states = tf.nest.flatten(states)
+        return tf.stack([output, states[layer.shown]], 1), states
+
+    _, both, states = kit.keras.backend.rnn(step, sequences, start, layer.go_backwards, mask)
+    is_real = tf.cast(tf.reverse(mask, [1]) if layer.go_backwards else mask, tf.int32)[..., None]
+    # The loop repeats its last output at a masked step, and gives zeros before its first.
+    state = tf.compat.v2.where(tf.cumsum(is_real, 1) > 0, both[:, :, 1], start[layer.shown][:, None])
+    return tf.compat.v2.where(is_real > 0, both[:, :, 0], state), list(states)
+
+
+LAYERS = {
+    **{body.__name__: layer_class(body) for body in (Border, AverageInside, CornerBilinear, Product, UnmaskedSoftmax)},
+    **{f"StateShowing{base}": functools.partial(state_showing, base) for base in ("RNN", "SimpleRNN", "GRU", "LSTM")},
+    "FusedEpsilonNormalization": fused_epsilon_normalization,
+    "MaskPassingTimeDistributed": mask_passing_time_distributed,
+    "RepeatingBidirectional": repeating_bidirectional,
+}
+ACTIVATIONS: dict[str, Any] = {}

@@ -1,0 +1,90 @@
+"""What the rules for Keras 1 and standalone Keras 2 share: who wrote a file, and what that Keras had."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from k2sm.model.rules.rule import Context
+from k2sm.source.description import KERAS1, STANDALONE, Layer
+
+
+def _ranked(kinds: str, ranks: str) -> list[str]:
+    return [f"{kind}{rank}D" for kind in kinds.split() for rank in ranks]
+
+
+_BOTH = [
+    *"""InputLayer Activation ActivityRegularization BatchNormalization Bidirectional ConvLSTM2D Dense Dropout ELU
+    Embedding Flatten GRU GaussianDropout GaussianNoise Highway LSTM Lambda LeakyReLU Masking MaxoutDense Merge
+    PReLU Permute RepeatVector Reshape SimpleRNN ThresholdedReLU TimeDistributed""".split(),
+    *_ranked("MaxPooling AveragePooling GlobalMaxPooling GlobalAveragePooling", "123"),
+    *_ranked("Cropping SpatialDropout UpSampling ZeroPadding", "123"),
+    *_ranked("LocallyConnected", "12"),
+]
+KERAS1_LAYERS = frozenset(
+    _BOTH
+    + "Deconvolution2D ParametricSoftplus SReLU SeparableConvolution2D TimeDistributedDense".split()
+    + _ranked("Convolution", "123")
+    + _ranked("AtrousConvolution", "12")
+)
+STANDALONE_LAYERS = frozenset(
+    _BOTH
+    + """Add AlphaDropout Average Concatenate Conv2DTranspose Conv3DTranspose ConvLSTM2DCell CuDNNGRU CuDNNLSTM
+    DepthwiseConv2D Dot GRUCell LSTMCell Layer Maximum Minimum Multiply RNN ReLU SimpleRNNCell Softmax
+    StackedRNNCells Subtract""".split()
+    + _ranked("Conv", "123")
+    + _ranked("SeparableConv", "12")
+)
+CONVOLUTIONS = (*_ranked("Conv", "123"), "Conv2DTranspose", "Conv3DTranspose", "ConvLSTM2D")
+DEPTHWISE_CONVOLUTIONS = ("SeparableConv1D", "SeparableConv2D", "DepthwiseConv2D")
+
+# A name with a package before it is looked up among the custom objects alone.
+CUSTOM = "custom>"
+
+# Keras 1.0.0 to 1.0.3 recorded no version; every Keras 2 does, unless a config was saved by other means.
+_UNRECORDED = {KERAS1: (1, 0, 3), STANDALONE: (2, 2, 4)}
+
+
+def is_keras1(context: Context) -> bool:
+    return context.writer.family == KERAS1
+
+
+def is_standalone(context: Context) -> bool:
+    """Keras 1, or the `keras` package from 2.0 to 2.3."""
+    return context.writer.family in _UNRECORDED
+
+
+def is_theano(context: Context) -> bool:
+    return context.writer.backend == "theano"
+
+
+def is_before(context: Context, *version: int) -> bool:
+    """Whether the writer is a standalone Keras older than this."""
+    return is_standalone(context) and (context.writer.version or _UNRECORDED[context.writer.family]) < version
+
+
+def unwrap(layer: Layer) -> tuple[Layer, int]:
+    """The layer that the weights of `layer` belong to, and how many copies of it they hold."""
+    copies = 1
+    while layer.class_name in ("TimeDistributed", "Bidirectional"):
+        copies *= 2 if layer.class_name == "Bidirectional" else 1
+        layer = layer.inner["layer"]
+    return layer, copies
+
+
+def kernel_positions(layer: Layer, depthwise: bool) -> list[int]:
+    """Where a layer's list of weights has convolution kernels."""
+    if unwrap(layer)[0].class_name not in CONVOLUTIONS + (DEPTHWISE_CONVOLUTIONS if depthwise else ()):
+        return []
+    return [position for position, array in enumerate(layer.weights) if len(array.shape) > 1]
+
+
+def stand_in(layer: Layer, class_name: str, **options: Any) -> None:
+    """Have one of k2sm's own layers, with these options alone, take the layer's place and weights."""
+    layer.class_name, layer.config = class_name, options
+
+
+def subclass(layer: Layer, class_name: str, **options: Any) -> None:
+    """Have one of k2sm's subclasses of a Keras layer take its place, with its config and these options."""
+    for_training = ("_initializer", "_regularizer", "_constraint")
+    kept = {key: value for key, value in layer.config.items() if not key.endswith(for_training)}
+    stand_in(layer, class_name, **kept, **options)

@@ -1,0 +1,85 @@
+"""Rules for layers whose own kernels need a GPU, or a later TensorFlow than 1.15."""
+
+from __future__ import annotations
+
+import re
+
+import numpy as np
+
+from k2sm.arrays import LazyArray
+from k2sm.model.rules.rule import Context, Rule
+from k2sm.source.description import Layer
+
+_SPATIAL = re.compile(
+    r"(?:(?:Depthwise|Separable)?Conv|ConvLSTM|(?:Adaptive)?(?:Max|Average)Pooling|UpSampling)(\d)D(?:Transpose)?"
+)
+_WRAPPERS = ("Bidirectional", "TimeDistributed", "SpectralNormalization")
+_GATES = {"LSTM": 4, "GRU": 3}
+
+
+def _wrapped(layer: Layer) -> list[Layer]:
+    """The layers that do a wrapper's work, in the order of their weights, or else the layer itself."""
+    if layer.class_name not in _WRAPPERS:
+        return [layer]
+    held = [layer.inner["layer"]]
+    if layer.class_name == "Bidirectional":
+        held.append(layer.inner.get("backward_layer", held[0]))
+    return [one for inner in held for one in _wrapped(inner)]
+
+
+def cudnn_as_plain(layer: Layer, context: Context) -> bool:
+    parts = _wrapped(layer)
+    changed = False
+    for part in parts:
+        if part.class_name in ("CuDNNLSTM", "CuDNNGRU"):
+            part.class_name, changed = part.class_name[len("CuDNN") :], True
+            part.config.update(activation="tanh", recurrent_activation="sigmoid", implementation=2)
+            part.config.update({"reset_after": True} if part.class_name == "GRU" else {})
+    # Keras lets either kind of layer load the other's weights, and tells them apart by the bias.
+    for start, part in zip(range(0, len(layer.weights), 3), parts if len(layer.weights) == 3 * len(parts) else []):
+        gates = _GATES.get(part.class_name)
+        if gates and layer.weights[start + 2].shape == (2 * gates * part.config["units"],):
+            layer.weights[start : start + 3] = _from_cudnn(gates, *layer.weights[start : start + 3])
+            changed = True
+    return changed
+
+
+def _from_cudnn(gates: int, kernel: LazyArray, recurrent: LazyArray, bias: LazyArray) -> list[LazyArray]:
+    """cuDNN reads each gate's block as (units, inputs), and adds separate input and recurrent biases."""
+
+    def transpose_gates(array: np.ndarray) -> np.ndarray:
+        return np.hstack([block.reshape(block.shape[::-1]).T for block in np.hsplit(array, gates)])
+
+    biases = bias.map(lambda flat: flat.reshape(2, -1), (2, bias.size // 2))
+    if gates == _GATES["LSTM"]:
+        biases = biases.map(lambda pair: pair.sum(axis=0), biases.shape[1:])
+    return [kernel.map(transpose_gates), recurrent.map(transpose_gates), biases]
+
+
+def channels_first(layer: Layer, context: Context) -> bool:
+    """Have the tracer move the channels to the end and back. A wrapper is moved as a whole."""
+    for part in _wrapped(layer):
+        spatial = _SPATIAL.fullmatch(part.class_name)
+        if spatial and part.config.get("data_format") == "channels_first" and not part.is_operation:
+            part.config["data_format"] = "channels_last"
+            layer.channel_axis = part.activation_axis = -1 - int(spatial.group(1))
+    if layer.class_name == "BatchNormalization" and layer.config.get("axis") in (1, [1], (1,)):
+        # Axis 1 is also how tf.keras records the last axis of a matrix, so this alone is not worth a report.
+        if not any(layer in one.inner_layers() for one in context.wrappers):
+            layer.config["axis"], layer.channel_axis = -1, 1
+        return False
+    return layer.channel_axis is not None
+
+
+def grouped_convolution(layer: Layer, context: Context) -> bool:
+    is_grouped = bool(re.fullmatch(r"Conv\dD", layer.class_name)) and layer.config.get("groups", 1) != 1
+    if is_grouped:
+        layer.class_name = "GroupedConv"
+    return is_grouped
+
+
+RULES = (
+    Rule("cudnn_as_plain", "CuDNNLSTM and CuDNNGRU are LSTM and GRU with their weights rearranged.", cudnn_as_plain),
+    Rule("channels_first", "channels_first layers run as channels_last between transposes, as CPUs need.", channels_first),
+    Rule("grouped_convolution", "A grouped convolution runs as a depthwise one, or group by group.", grouped_convolution),
+)
