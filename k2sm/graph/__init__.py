@@ -1,0 +1,1 @@
+"""Small passes from Keras's forward pass to a clean, portable graph."""

@@ -1,0 +1,157 @@
+"""Passes that replace what TensorFlow 1.15, or a plain CPU, cannot run."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Callable, Container
+
+import numpy as np
+import tensorflow as tf
+
+from k2sm.graph.batch_norm import FUSED_BATCH_NORMS
+from k2sm.graph.frozen import FrozenGraph
+from k2sm.graph.nodes import (
+    Node,
+    copy_of,
+    data_inputs,
+    every_node,
+    make_const,
+    make_node,
+    node_name,
+    set_inputs,
+    with_shapes_of,
+)
+from k2sm.model import stack
+
+_STATELESS_RANDOM = {
+    "StatelessRandomUniformV2": "StatelessRandomUniform",
+    "StatelessRandomNormalV2": "StatelessRandomNormal",
+    "StatelessTruncatedNormalV2": "StatelessTruncatedNormal",
+    "StatelessRandomUniformIntV2": "StatelessRandomUniformInt",
+}
+_NCHW_OPS = ("Conv2D", "DepthwiseConv2dNative", "MaxPool", "AvgPool", "DepthToSpace", "SpaceToDepth")
+
+
+class Rewrite:
+    """Collects the nodes that stand for one node, in the main graph or in a function's body."""
+
+    def __init__(self, original: Node, siblings: dict[str, Node], in_function: bool) -> None:
+        self.original = original
+        self.siblings = siblings
+        self.nodes: list[Node] = []
+        self._in_function = in_function
+
+    def add(self, op: str, *inputs: str, **attributes: object) -> str:
+        """Add a node, and return the reference to its first output."""
+        return self._keep(make_node(f"{self.original.name}/{op}_{len(self.nodes)}", op, inputs, **attributes))
+
+    def const(self, value: object) -> str:
+        node = make_const(f"{self.original.name}/Const_{len(self.nodes)}", value)
+        # In a TensorFlow 1 loop, this edge puts the constant into the loop's frame.
+        if any(sibling.op == "Enter" for sibling in self.siblings.values()):
+            node.input.append(f"^{node_name(self.original.input[0])}")
+        return self._keep(node)
+
+    def _keep(self, node: Node) -> str:
+        self.nodes.append(node)
+        return f"{node.name}:{_output_name(node.op)}:0" if self._in_function else node.name
+
+
+def _output_name(op: str) -> str:
+    return stack.op_definition(op).output_arg[0].name
+
+
+def rewrite_nodes(graph: FrozenGraph, ops: Container[str], lower: Callable[[Node, Rewrite], None]) -> FrozenGraph:
+    """Let `lower` replace each node of these ops. The last node that it adds takes over the name."""
+    if not any(node.op in ops for node in every_node(graph.graph_def)):
+        return graph
+    graph_def = copy_of(graph.graph_def)
+    bodies = [(graph_def.node, None), *((one.node_def, one) for one in graph_def.library.function)]
+    for body, function in bodies:
+        siblings = {node.name: copy_of(node) for node in body}
+        nodes, outputs = [], {}
+        for name, node in siblings.items():
+            rewrite = Rewrite(node, siblings, function is not None)
+            if node.op in ops:
+                lower(node, rewrite)
+            if rewrite.nodes:
+                last = with_shapes_of(node, rewrite.nodes[-1])
+                last.name = name
+                last.input.extend(reference for reference in node.input if reference[0] == "^")
+                outputs[f"{name}:{_output_name(node.op)}:0"] = f"{name}:{_output_name(last.op)}:0"
+            nodes += rewrite.nodes or [node]
+        if function is not None:
+            for node in nodes:
+                set_inputs(node, [outputs.get(reference, reference) for reference in node.input])
+            function.ret.update({key: outputs.get(value, value) for key, value in function.ret.items()})
+        del body[:]
+        body.extend(nodes)
+    return replace(graph, graph_def=graph_def)
+
+
+def lower_stateless_random(graph: FrozenGraph) -> FrozenGraph:
+    """Use the seeded random ops that 1.15 has. They draw the same numbers.
+
+    Before:  StatelessRandomUniformV2(shape, key and counter from a seed, algorithm)
+    After:   StatelessRandomUniform(shape, seed)
+    """
+
+    def lower(node: Node, rewrite: Rewrite) -> None:
+        key = rewrite.siblings.get(node_name(node.input[1]))
+        if key is not None and key.op == "StatelessRandomGetKeyCounter":
+            types = {"dtype": node.attr["dtype"], "T": node.attr["Tshape"], "Tseed": key.attr["Tseed"]}
+            bounds = data_inputs(node)[4:]
+            rewrite.add(_STATELESS_RANDOM[node.op], node.input[0], key.input[0], *bounds, **types)
+
+    return rewrite_nodes(graph, _STATELESS_RANDOM, lower)
+
+
+def lower_layer_norm(graph: FrozenGraph) -> FrozenGraph:
+    """Spell out a fused BatchNorm in training mode, which is how tf_keras computes LayerNormalization.
+
+    Before:  FusedBatchNorm(x, scale, offset, is_training=True, NCHW)
+    After:   (x - mean) * rsqrt(variance + epsilon) * scale + offset
+    """
+
+    def lower(node: Node, rewrite: Rewrite) -> None:
+        if not node.attr["is_training"].b or node.attr["T"].type != tf.float32.as_datatype_enum:
+            return
+        layout, x = node.attr["data_format"].s.decode(), node.input[0]
+
+        def op(name: str, *inputs: str, **attributes: object) -> str:
+            return rewrite.add(name, *inputs, T=tf.float32, **attributes)
+
+        axes = rewrite.const(np.array([axis for axis, name in enumerate(layout) if name != "C"], np.int32))
+        shape = rewrite.const(np.array([-1 if name == "C" else 1 for name in layout], np.int32))
+        centred = op("Sub", x, op("Mean", x, axes, keep_dims=True))
+        variance = op("Mean", op("Square", centred), axes, keep_dims=True)
+        inverse = op("Rsqrt", op("AddV2", variance, rewrite.const(np.float32(node.attr["epsilon"].f))))
+        scale = op("Mul", inverse, op("Reshape", node.input[1], shape))
+        op("AddV2", op("Mul", centred, scale), op("Reshape", node.input[2], shape))
+
+    return rewrite_nodes(graph, FUSED_BATCH_NORMS, lower)
+
+
+def lower_nchw(graph: FrozenGraph) -> FrozenGraph:
+    """Run NCHW kernels, which custom code can ask for and CPUs lack, as NHWC between two transposes."""
+
+    def lower(node: Node, rewrite: Rewrite) -> None:
+        if not is_channels_first(node) or ("padding" in node.attr and node.attr["padding"].s == b"EXPLICIT"):
+            return
+        attributes = {key: value for key, value in node.attr.items() if key[0] != "_"}
+        for key in set(attributes) & {"strides", "dilations", "ksize"}:
+            attributes[key] = [attributes[key].list.i[axis] for axis in (0, 2, 3, 1)]
+        attributes["data_format"] = b"NHWC"
+        x = rewrite.add("Transpose", node.input[0], rewrite.const(np.array([0, 2, 3, 1], np.int32)), T=node.attr["T"])
+        y = rewrite.add(node.op, x, *data_inputs(node)[1:], **attributes)
+        rewrite.add("Transpose", y, rewrite.const(np.array([0, 3, 1, 2], np.int32)), T=node.attr["T"])
+
+    is_needed = any(is_channels_first(node) for node in every_node(graph.graph_def) if node.op in _NCHW_OPS)
+    return rewrite_nodes(graph, _NCHW_OPS, lower) if is_needed else graph
+
+
+def is_channels_first(node: Node) -> bool:
+    return "data_format" in node.attr and node.attr["data_format"].s.startswith(b"NC")
+
+
+LOWERINGS = (lower_stateless_random, lower_layer_norm, lower_nchw)

@@ -1,0 +1,32 @@
+"""The order of the passes. Each returns a new graph and leaves its argument as it was."""
+
+from __future__ import annotations
+
+from k2sm.graph.batch_norm import fold_into_kernels, split_fused_batch_norms
+from k2sm.graph.branches import pin_learning_phase, take_constant_branches
+from k2sm.graph.cleanup import cancel_transposes, remove_dead_nodes, remove_identities
+from k2sm.graph.constants import fold_constants, fold_static_shapes
+from k2sm.graph.frozen import FrozenGraph
+from k2sm.graph.inlining import inline_calls
+from k2sm.graph.lowering import LOWERINGS
+
+PASSES = (
+    pin_learning_phase,
+    take_constant_branches,
+    inline_calls,  # after the branches, since a taken branch is a call
+    *LOWERINGS,
+    cancel_transposes,
+    remove_identities,  # the folds look at direct neighbours only
+    fold_static_shapes,
+    fold_constants,  # leaves an arithmetic BatchNorm as one scale and one shift
+    split_fused_batch_norms,
+    remove_dead_nodes,  # a dead reader would make a kernel look shared
+    fold_into_kernels,
+    remove_dead_nodes,
+)
+
+
+def optimise(graph: FrozenGraph) -> FrozenGraph:
+    for graph_pass in PASSES:
+        graph = graph_pass(graph)
+    return graph
