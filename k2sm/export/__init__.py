@@ -1,0 +1,1 @@
+"""The forms of an export, and how one is written, published and read back."""

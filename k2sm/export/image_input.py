@@ -1,0 +1,93 @@
+"""A second signature that takes encoded JPEG or PNG images."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from k2sm.errors import UsageError
+from k2sm.graph.frozen import Endpoint, FrozenGraph, Signature
+from k2sm.graph.nodes import ancestors, node_name, rename
+from k2sm.options import IMAGE_SIGNATURE
+
+KEY = "image_bytes"  # Serving's REST API takes a key that ends in _bytes for binary data
+
+# Each scaling is pixels / divisor - offset, as keras.applications' preprocess_input defines it.
+_TORCH_MEAN, _TORCH_STD = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])
+_SCALINGS: dict[str, tuple[Any, Any]] = {
+    "none": (1.0, 0.0),
+    "0to1": (255.0, 0.0),
+    "-1to1": (127.5, 1.0),
+    "torch": (255.0 * _TORCH_STD, _TORCH_MEAN / _TORCH_STD),
+    "caffe": (1.0, np.array([103.939, 116.779, 123.68])),  # after the change from RGB to BGR
+}
+
+
+def scaled(pixels: Any, scaling: str) -> Any:
+    """Scale float RGB pixels, given as an array or a tensor."""
+    divisor, offset = _SCALINGS[scaling]
+    return (pixels[..., ::-1] if scaling == "caffe" else pixels) / np.float32(divisor) - np.float32(offset)
+
+
+def image_layout(endpoint: Endpoint) -> tuple[list[Any], bool]:
+    """The input's height, width and channels, and whether its channels come first."""
+    shape = endpoint.shape or []
+    is_channels_first = len(shape) == 4 and shape[3] not in (1, 3, 4)
+    size = [*shape[2:], shape[1]] if is_channels_first else shape[1:]
+    if len(size) != 3 or size[2] not in (1, 3, 4):
+        raise UsageError(f"--image-input needs an image of 1, 3 or 4 channels, and the input has shape {shape}.")
+    if None in size:
+        raise UsageError("--image-input needs a size to resize to.", "Fix the height and width with --input-shape.")
+    return size, is_channels_first
+
+
+def add_image_signature(graph: FrozenGraph, scaling: str) -> FrozenGraph:
+    """Add a decoder, and behind it a copy of the model's nodes that shares its weights and tables."""
+    signature = graph.signature
+    if len(signature.inputs) != 1:
+        raise UsageError(f"--image-input needs a model with one input, and this one has {len(signature.inputs)}.")
+    image = signature.inputs[0]
+    decoder = _decoder(image, scaling)
+    nodes = graph.copied_nodes()
+    shared = {*graph.weights, *ancestors(nodes, graph.initializers)}
+    names = {name: f"{IMAGE_SIGNATURE}/{name}" for name in nodes if name not in shared}
+    copies = [nodes[name] for name in names if name != node_name(image.tensor)]
+    rename(copies, {**names, node_name(image.tensor): f"{KEY}/decoded"})
+    for node in copies:
+        if node.op == "Enter":
+            node.attr["frame_name"].s = f"{IMAGE_SIGNATURE}/".encode() + node.attr["frame_name"].s
+    added = Signature(
+        [Endpoint(KEY, f"{KEY}:0", "string", (image.shape or [])[:1])],
+        [replace(output, tensor=f"{IMAGE_SIGNATURE}/{output.tensor}") for output in signature.outputs],
+    )
+    signatures = {**graph.signatures, IMAGE_SIGNATURE: added}
+    result = graph.with_nodes([*graph.graph_def.node, *decoder.node, *copies], signatures=signatures)
+    for function in decoder.library.function:
+        result.graph_def.library.function.extend([function])
+    return result
+
+
+def _decoder(image: Endpoint, scaling: str) -> Any:
+    (height, width, channels), is_channels_first = image_layout(image)
+    if scaling in ("caffe", "torch") and channels != 3:
+        raise UsageError(f"The {scaling} scaling is for 3 channels, and the input has {channels}.")
+
+    def decode(encoded: Any) -> Any:
+        # This op reads PNG as well, and unlike DecodeImage it is in TensorFlow 1.15.
+        pixels = (
+            tf.io.decode_png(encoded, channels)
+            if channels == 4
+            else tf.io.decode_jpeg(encoded, channels, dct_method="INTEGER_ACCURATE")
+        )
+        return tf.compat.v1.image.resize_bilinear(pixels[None], [height, width], half_pixel_centers=True)[0]
+
+    with tf.Graph().as_default() as graph:
+        encoded = tf.compat.v1.placeholder(tf.string, (image.shape or [])[:1], name=KEY)
+        with graph.name_scope(f"{KEY}/"):
+            pixels = scaled(tf.compat.v1.map_fn(decode, encoded, dtype=tf.float32), scaling)
+            pixels = tf.transpose(pixels, [0, 3, 1, 2]) if is_channels_first else pixels
+            tf.identity(tf.cast(pixels, image.dtype), name="decoded")
+    return graph.as_graph_def()

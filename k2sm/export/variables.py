@@ -1,0 +1,78 @@
+"""The form with its weights in `variables/`: the same graph, with a variable for each constant weight."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import Any, Mapping
+
+import numpy as np
+import tensorflow as tf
+from tensorflow.core.framework import variable_pb2
+
+from k2sm.arrays import LazyArray
+from k2sm.errors import K2smError
+from k2sm.graph.frozen import FrozenGraph
+from k2sm.graph.nodes import make_const, make_node
+from k2sm.graph.session import open_session
+
+CHECKPOINT = "variables/variables"
+_SCOPE = "k2sm_restore"
+
+
+def with_variables(graph: FrozenGraph, meta_graph: Any) -> FrozenGraph:
+    """Return the graph that reads variables, and enter their saver and their list into `meta_graph`."""
+    names = list(graph.weights)
+    dtypes = tf.compat.v1.AttrValue()
+    dtypes.list.type.extend(tf.as_dtype(array.dtype).as_datatype_enum for array in graph.weights.values())
+    arguments = [
+        make_const(f"{_SCOPE}/prefix", b"model"),
+        make_const(f"{_SCOPE}/names", np.array([name.encode() for name in names], object)),
+        make_const(f"{_SCOPE}/slices", np.array([b""] * len(names), object)),
+    ]
+    restore = make_node(f"{_SCOPE}/RestoreV2", "RestoreV2", [node.name for node in arguments], dtypes=dtypes)
+    nodes, assignments = [], []
+    for node in graph.graph_def.node:
+        if node.name not in graph.weights:
+            nodes.append(node)
+            continue
+        handle, dtype = f"{node.name}/variable", node.attr["dtype"]
+        nodes.append(
+            make_node(handle, "VarHandleOp", dtype=dtype, shape=node.attr["shape"], shared_name=handle.encode())
+        )
+        nodes.append(make_node(node.name, "ReadVariableOp", [handle], dtype=dtype))
+    for index, name in enumerate(names):
+        handle, dtype = f"{name}/variable", tf.as_dtype(graph.weights[name].dtype)
+        assignments.append(
+            make_node(f"{handle}/Assign", "AssignVariableOp", [handle, f"{restore.name}:{index}"], dtype=dtype)
+        )
+        # TensorFlow 2's loader finds the variables of such a graph through this collection.
+        definition = variable_pb2.VariableDef(
+            variable_name=f"{handle}:0",
+            initializer_name=assignments[-1].name,
+            snapshot_name=f"{name}:0",
+            is_resource=True,
+        )
+        meta_graph.collection_def["variables"].bytes_list.value.append(definition.SerializeToString())
+    restore_all = make_node(f"{_SCOPE}/all", "NoOp", [f"^{node.name}" for node in assignments])
+    saver = meta_graph.saver_def
+    saver.filename_tensor_name = saver.save_tensor_name = f"{arguments[0].name}:0"
+    saver.restore_op_name, saver.version = restore_all.name, saver.V2
+    return graph.with_nodes([*nodes, *arguments, restore, *assignments, restore_all], weights={})
+
+
+def write_checkpoint(folder: Path, weights: Mapping[str, LazyArray]) -> None:
+    (folder / CHECKPOINT).parent.mkdir()
+    with tf.Graph().as_default() as graph:
+        tensors = [tf.compat.v1.placeholder(array.dtype) for array in weights.values()]
+        save = tf.raw_ops.SaveV2(
+            prefix=os.fsencode(folder / CHECKPOINT),
+            tensor_names=list(weights),
+            shape_and_slices=[""] * len(weights),
+            tensors=tensors,
+        )
+    with open_session(graph) as session:
+        try:
+            session.run(save, {tensor: array.read() for tensor, array in zip(tensors, weights.values())})
+        except tf.errors.OpError as error:
+            raise K2smError(f"The variables cannot be written: {error.message.splitlines()[0]}") from error

@@ -1,0 +1,125 @@
+"""The options of the three jobs, and which of them go together."""
+
+from __future__ import annotations
+
+import math
+import os
+from dataclasses import dataclass, field
+from typing import Any, Mapping, Sequence
+
+from k2sm.errors import UsageError
+
+FORMATS = ("saved-model", "graph-def")
+QUANTIZATIONS = ("float16", "int8")
+IMAGE_SCALINGS = ("0to1", "-1to1", "caffe", "torch", "none")
+TARGETS = ("1.15",)
+DEFAULT_SIGNATURE = "serving_default"
+DEFAULT_TAG = "serve"
+IMAGE_SIGNATURE = "serving_image"
+
+_CHOICES = {"format": FORMATS, "quantize": QUANTIZATIONS, "image_input": IMAGE_SCALINGS, "target": TARGETS}
+_LISTS = ("custom_objects", "output_layer", "input_key", "output_key", "tags")
+_NOT_IN_A_GRAPH_DEF = {
+    "keep_variables": "variables",
+    "model_version": "versions for TensorFlow Serving",
+    "warmup": "warm-up requests",
+    "image_input": "signatures",
+    "signature": "signatures",
+    "tags": "tags",
+}
+
+
+@dataclass
+class SharedOptions:
+    """Each field is the command-line option of the same name."""
+
+    architecture: str | os.PathLike[str] | None = None
+    custom_objects: Sequence[str] = ()
+    trust_code: bool = False
+    output_layer: Sequence[str] = ()
+    batch_size: int | None = None
+    input_shape: Mapping[str, Sequence[int | None]] = field(default_factory=dict)
+    input_key: Sequence[str] = ()
+    output_key: Sequence[str] = ()
+    signature: str | None = None
+    tags: Sequence[str] = ()
+    inputs: str | os.PathLike[str] | None = None
+    rtol: float | None = None
+    atol: float | None = None
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        for name in _LISTS:
+            given: Any = getattr(self, name)
+            values = [str(one) for one in ([given] if isinstance(given, (str, os.PathLike)) else given)]
+            setattr(self, name, values)
+            _require(all(values), f"{flag(name)} cannot be empty.")
+            _require(len(set(values)) == len(values), f"{flag(name)} has the same value twice.")
+        self.input_shape = {key: list(shape) for key, shape in self.input_shape.items()}
+        sizes = [size for shape in self.input_shape.values() for size in shape] + [self.batch_size]
+        _require(all(size is None or size > 0 for size in sizes), "A size must be 1 or more.")
+        _require(all(self.input_shape.values()), "--input-shape needs at least the batch dimension.")
+        tolerances = [value for value in (self.rtol, self.atol) if value is not None]
+        _require(all(0 <= value < math.inf for value in tolerances), "A tolerance must be finite and not negative.")
+        _require(0 <= self.seed < 2**32, "--seed must be from 0 to 4294967295.")
+        _require(self.signature != "", "--signature cannot be empty.")
+
+
+@dataclass
+class VerifyOptions(SharedOptions):
+    expected: str | os.PathLike[str] | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _require(not self.expected or self.inputs, "--expected needs --inputs: the samples that gave those outputs.")
+
+
+@dataclass
+class ConvertOptions(SharedOptions):
+    verify: bool = True
+    force: bool = False
+    format: str = "saved-model"
+    as_text: bool = False
+    keep_variables: bool = False
+    quantize: str | None = None
+    model_version: int | str | None = None
+    warmup: bool = False
+    image_input: str | None = None
+    target: str | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name, choices in _CHOICES.items():
+            _require(getattr(self, name) in (None, *choices), f"{flag(name)} takes one of: {', '.join(choices)}.")
+        if self.model_version not in (None, "next"):
+            number = str(self.model_version)
+            _require(number.isascii() and number.isdigit(), "--model-version takes a whole number or 'next'.")
+            self.model_version = str(int(number))
+        for name, what in _NOT_IN_A_GRAPH_DEF.items():
+            _require(
+                self.format != "graph-def" or not getattr(self, name),
+                f"{flag(name)} cannot be combined with --format graph-def: a bare GraphDef has no {what}.",
+            )
+        for name in ("inputs", "rtol", "atol"):
+            _require(
+                self.verify or getattr(self, name) is None,
+                f"{flag(name)} cannot be combined with --no-verify: only verification uses it.",
+            )
+        _require(
+            not (self.force and self.model_version),
+            "--force cannot be combined with --model-version: Serving never reloads a number, "
+            "so a version is never overwritten.",
+        )
+        _require(
+            not (self.image_input and self.signature == IMAGE_SIGNATURE),
+            f"--signature cannot be {IMAGE_SIGNATURE} with --image-input, whose own signature has that name.",
+        )
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def _require(condition: Any, cause: str) -> None:
+    if not condition:
+        raise UsageError(cause)
