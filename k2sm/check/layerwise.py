@@ -1,0 +1,155 @@
+"""Compare Keras and an export layer by layer, and name the first layer that diverges."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Sequence
+
+import numpy as np
+
+from k2sm.check.comparison import Difference, Tolerance, compare
+from k2sm.check.runner import RunError
+from k2sm.check.sides import Side
+from k2sm.graph.batch_norm import LINEAR_OPS
+from k2sm.graph.capture import is_layer_output, layer_output_name
+from k2sm.graph.nodes import ancestors, consumers, node_name
+from k2sm.model.naming import graph_name
+from k2sm.model.trace import LayerOutput
+
+_NOT_A_RESULT = ("Const", "Placeholder", "NoOp", "Switch", "Enter", "VarHandleOp", "ReadVariableOp", "Assert", "Shape")
+_ALIGNED = 0.99
+
+
+@dataclass
+class Tap:
+    """A Keras layer's output, and the tensors of the export that may stand for it."""
+
+    layer: LayerOutput
+    tensor: str
+    candidates: list[str]
+    difference: Difference | None = None
+
+
+class Layerwise:
+    def __init__(self, layers: Sequence[LayerOutput], keras: Side, export: Side, tolerance: Tolerance) -> None:
+        self.layers, self.keras, self.export = layers, keras, export
+        self.tolerance = Tolerance(precision=tolerance.precision)
+        self.nodes = export.runner.graph.nodes()
+        # k2sm's own graphs say which tensor is which; in others the scopes only suggest it.
+        self.is_exact = any(map(is_layer_output, self.nodes))
+        self._exits = {} if self.is_exact else self._scope_exits()
+
+    def _scope_exits(self) -> dict[str, list[str]]:
+        """For each name in a path, the tensors that leave a scope of that name."""
+        needed = ancestors(self.nodes, [output.tensor for output in self.export.signature.outputs])
+        readers = consumers(self.nodes[name] for name in needed)
+        exits = defaultdict(list)
+        for name, node in self.nodes.items():
+            parts = name.split("/") if name in needed and node.op not in _NOT_A_RESULT else []
+            for depth, part in enumerate(parts[:-1], 1):
+                prefix = "/".join(parts[:depth]) + "/"
+                if not readers[name] or any(not reader.name.startswith(prefix) for reader in readers[name]):
+                    # TensorFlow numbers a scope that is opened again.
+                    for spelling in {part, re.sub(r"_\d+$", "", part)}:
+                        exits[spelling].append(f"{name}:0")
+        return exits
+
+    def _taps(self, skipped: set[str]) -> list[Tap]:
+        taps = []
+        for layer in self.layers:
+            for index, tensor in enumerate(layer.tensors):
+                if self.is_exact:
+                    name = layer_output_name(layer, index)
+                    candidates = [f"{name}:0"] if name in self.nodes else []
+                else:
+                    candidates = self._exits.get(graph_name(layer.layer.rpartition("/")[2]), []) if not index else []
+                if candidates and tensor.op.name not in skipped:
+                    taps.append(Tap(layer, tensor.name, candidates))
+        return taps
+
+    def compare(self, inputs: Sequence[np.ndarray], skipped: set[str]) -> list[Tap]:
+        """Return the layers that could be compared, in Keras's order. `skipped` names nodes of Keras's graph."""
+        taps = self._taps(skipped)
+        if not taps:
+            return []
+        expected = self.keras.run(inputs, [tap.tensor for tap in taps])
+        runnable, actual = self._longest_run(inputs, taps)
+        for tap, want in zip(taps[:runnable], expected):
+            results = [actual[name] for name in tap.candidates if self.is_exact or actual[name].shape == want.shape]
+            if results and not (want.dtype.kind == "f" and np.isnan(want).any()):
+                differences = [compare(want, result, self.tolerance) for result in results]
+                tap.difference = min(differences, key=lambda difference: difference.error)
+        if runnable < len(taps) and self.is_exact:
+            taps[runnable].difference = Difference(np.inf, 0.0, 0.0, np.inf, "does not run")
+        taps = [tap for tap in taps if tap.difference]
+        doubtful = [tap for tap in taps if tap.difference and not tap.difference.passed]
+        differences = [tap.difference for tap in doubtful if tap.difference]
+        self.keras.excuse_rounding(inputs, [tap.tensor for tap in doubtful], differences, self.tolerance)
+        return taps
+
+    def _longest_run(self, inputs: Sequence[np.ndarray], taps: list[Tap]) -> tuple[int, dict[str, np.ndarray]]:
+        """Fetch as many of the first taps as the export can compute."""
+        low, high, count, results = 0, len(taps), len(taps), {}
+        while low < high:
+            names = sorted({name for tap in taps[:count] for name in tap.candidates})
+            try:
+                results, low = dict(zip(names, self.export.run(inputs, names))), count
+            except RunError:
+                high = count - 1
+            count = (low + high + 1) // 2
+        return low, results
+
+    def first_diverging(self, taps: list[Tap]) -> int | None:
+        failed = [not (tap.difference and tap.difference.passed) for tap in taps]
+        for index in range(len(taps)):
+            # In another tool's graph, one odd layer between good ones is a tensor that was matched wrongly.
+            if failed[index] and (self.is_exact or index + 1 == len(taps) or any(failed[index + 1 : index + 3])):
+                return index
+        return None
+
+    def culprit(self, tap: Tap, inputs: Sequence[np.ndarray]) -> tuple[str, str | None]:
+        """The layer to blame for a tap, and the other layer where two were folded into one op.
+
+        A fault in the kernel leaves the pair's response to zeros as it was. One in the first layer's bias
+        moves the result as changing that bias does. Any other is the second layer's.
+        """
+        first = self._folded_before(tap)
+        if first is None:
+            return tap.layer.layer, None
+        try:
+            is_first = self._agree_on_zeros(first, tap, inputs) or self._explained_by_bias(first, tap, inputs)
+        except RunError:
+            is_first = True
+        return (first.layer, tap.layer.layer) if is_first else (tap.layer.layer, first.layer)
+
+    def _folded_before(self, tap: Tap) -> LayerOutput | None:
+        node = self.nodes[node_name(tap.candidates[0])]
+        while self.is_exact and node.op not in LINEAR_OPS and node.input:
+            node = self.nodes[node_name(node.input[0])]
+            if is_layer_output(node.name):
+                return None
+        owners = [layer for layer in self.layers if node.name.startswith(f"{layer.scope}/")]
+        return owners[0] if node.op in LINEAR_OPS and owners and owners[0] is not tap.layer else None
+
+    def _agree_on_zeros(self, first: LayerOutput, tap: Tap, inputs: Sequence[np.ndarray]) -> bool:
+        results = []
+        for side, tensor in ((self.keras, tap.tensor), (self.export, tap.candidates[0])):
+            nodes = side.runner.graph.graph_def.node
+            linear = [node.name for node in nodes if node.op in LINEAR_OPS and node.name.startswith(f"{first.scope}/")]
+            if not linear:
+                return True
+            zeros = np.zeros_like(side.run(inputs, [f"{linear[-1]}:0"])[0])
+            results += side.run(inputs, [tensor], **{f"{linear[-1]}:0": zeros})
+        return results[0].shape != results[1].shape or compare(results[0], results[1], self.tolerance).passed
+
+    def _explained_by_bias(self, first: LayerOutput, tap: Tap, inputs: Sequence[np.ndarray]) -> bool:
+        weights = self.keras.runner.weights
+        biases = {
+            name: 0 * array for name, array in weights.items() if name.startswith(f"{first.scope}/") and array.ndim == 1
+        }
+        expected = self.keras.run(inputs, [tap.tensor])[0].astype(np.float64)
+        fault = (self.export.run(inputs, tap.candidates)[0] - expected).reshape(-1)
+        effect = (self.keras.run(inputs, [tap.tensor], **biases)[0] - expected).reshape(-1)
+        return bool(abs(fault @ effect) > _ALIGNED * np.linalg.norm(fault) * np.linalg.norm(effect))
