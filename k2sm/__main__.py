@@ -1,0 +1,3 @@
+from k2sm.cli import main
+
+main()

@@ -1,0 +1,211 @@
+"""The commands and their options."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from typing import Any, Callable, Sequence
+
+import click
+
+from k2sm import api
+from k2sm.errors import UsageError
+from k2sm.options import FORMATS, IMAGE_SCALINGS, QUANTIZATIONS, TARGETS
+from k2sm.version import __version__
+
+
+@dataclass
+class Request:
+    """A parsed command line. `job` takes the progress callback and returns the report."""
+
+    command: str
+    job: Callable[[Any], dict[str, Any]]
+    quiet: bool
+    debug: bool
+    as_json: bool
+
+
+class GroupedCommand(click.Command):
+    """A command whose help lists its options under headings, and ends in examples."""
+
+    def __init__(
+        self, name: str, groups: dict[str, list[click.Option]], arguments: Sequence[click.Argument], **rest: Any
+    ) -> None:
+        super().__init__(name, params=[*arguments, *(option for group in groups.values() for option in group)], **rest)
+        self.groups = groups
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for heading, options in self.groups.items():
+            with formatter.section(heading):
+                formatter.write_dl(
+                    [record for record in (option.get_help_record(ctx) for option in options) if record], col_max=26
+                )
+
+    def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Examples"):
+            formatter.write("".join(f"  {line}\n" for line in (self.epilog or "").splitlines()))
+
+
+def _option(names: str, text: str, metavar: str | None = None, **rest: Any) -> click.Option:
+    return click.Option(names.split(), help=text, metavar=metavar, is_flag=metavar is None, **rest)
+
+
+def _choice(name: str, text: str, choices: Sequence[str], metavar: str | None = None, **rest: Any) -> click.Option:
+    return _option(name, text, metavar or "|".join(choices), type=click.Choice(choices), **rest)
+
+
+def _shapes(ctx: click.Context, parameter: click.Parameter, given: Sequence[str]) -> dict[str, list[int | None]]:
+    shapes = {}
+    for text in given:
+        key, _, sizes = text.rpartition("=")
+        parts = [part.strip() for part in sizes.strip("()[] ").split(",")]
+        if not key or not all(re.fullmatch(r"[0-9]+|-1|None|\?", part) for part in parts):
+            raise click.BadParameter("write it as KEY=1,224,224,3, with None for a dynamic dimension.")
+        shapes[key] = [int(part) if part.isdigit() else None for part in parts]
+    return shapes
+
+
+def _tags(ctx: click.Context, parameter: click.Parameter, given: Sequence[str]) -> list[str]:
+    return [tag.strip() for text in given for tag in text.split(",")]
+
+
+_ARCHITECTURE = _option("--architecture", "JSON or YAML for a weights-only file.", "FILE")
+_MODEL = [
+    _ARCHITECTURE,
+    _option(
+        "--custom-objects", "Python file or module with your layers and functions. Repeatable.", "SOURCE", multiple=True
+    ),
+    _option("--trust-code", "Run Lambda bytecode that cannot be translated."),
+]
+_SHAPE = [
+    _option("--batch-size", "Fix the batch dimension.", "N", type=int),
+    _option(
+        "--input-shape",
+        "Set an input's shape, as in inputs=None,224,224,3. Repeatable.",
+        "KEY=SHAPE",
+        multiple=True,
+        callback=_shapes,
+    ),
+    _option(
+        "--output-layer",
+        "End the model at this layer; outer/inner for a nested one. Repeatable.",
+        "NAME",
+        multiple=True,
+    ),
+]
+_NAMES = [
+    _option("--input-key", "Key of an input; once for each, in the model's order.", "KEY", multiple=True),
+    _option("--output-key", "Key of an output; once for each, in the model's order.", "KEY", multiple=True),
+    _option("--signature", "Name of the signature. Default: serving_default.", "NAME"),
+    _option("--tags", "Tags of the MetaGraph. Default: serve.", "TAG,...", multiple=True, callback=_tags),
+]
+_CHECK = [
+    _option("--inputs", "Also compare on your own samples (.npy or .npz).", "FILE"),
+    _option("--rtol", "Allowed error, as a share of each output's spread.", "X", type=float),
+    _option("--atol", "Allowed absolute error.", "X", type=float),
+    _option("--seed", "Seed of the synthetic inputs. Default: 0.", "N", type=int, default=0),
+]
+_FORM = [
+    _choice(
+        "--format", "saved-model (the default), or graph-def for a bare .pb.", FORMATS, "FORMAT", default=FORMATS[0]
+    ),
+    _option("--as-text", "Write .pbtxt instead of .pb."),
+    _option("--keep-variables", "Put the weights in variables/."),
+    _choice("--quantize", "Store weights in a half or a quarter of the size.", QUANTIZATIONS),
+    _option("--force", "Replace another tool's export, or one that you added files to."),
+]
+_SERVING = [
+    _option("--model-version", "Publish into OUTPUT/<number>; never overwrites.", "N|next"),
+    _option("--warmup", "Add warm-up requests."),
+    _choice(
+        "--image-input",
+        f"Add a signature for JPEG and PNG bytes, scaled as one of: {', '.join(IMAGE_SCALINGS)}.",
+        IMAGE_SCALINGS,
+        "SCALING",
+    ),
+    _choice("--target", "Fail unless the export runs on this TensorFlow.", TARGETS),
+]
+_OUTPUT = [
+    _option("--json as_json", "Print one JSON object, on failure too."),
+    _option("--quiet -q", "Print nothing unless it fails."),
+    _option("--debug", "Show TensorFlow's logging, and tracebacks."),
+]
+
+
+def _request(command: str, job: Callable[..., dict[str, Any]]) -> Callable[..., Request]:
+    def parsed(quiet: bool, debug: bool, as_json: bool, **options: Any) -> Request:
+        return Request(command, lambda progress: job(progress, **options), quiet, debug, as_json)
+
+    return parsed
+
+
+def _convert(progress: Any, no_verify: bool, **options: Any) -> dict[str, Any]:
+    return api.convert(progress=progress, verify=not no_verify, **options)
+
+
+def _verify(progress: Any, paths: Sequence[str], **options: Any) -> dict[str, Any]:
+    if len(paths) > 2:
+        raise UsageError("verify takes an export, or a model and an export.")
+    progress("Verifying", 0, 1)
+    return api.verify(*paths, **options)
+
+
+k2sm = click.Group(
+    "k2sm",
+    help="Turn a Keras file into a frozen TensorFlow SavedModel, and prove that the numbers match.",
+    epilog="Exit codes: 0 done, 1 the numbers differ, 2 wrong usage, 3 cannot be done.",
+    context_settings={"help_option_names": ["-h", "--help"]},
+    commands=[
+        GroupedCommand(
+            "convert",
+            {
+                "The model": _MODEL,
+                "Shape and cut": _SHAPE,
+                "Names in the export": _NAMES,
+                "Form of the export": _FORM,
+                "TensorFlow Serving": _SERVING,
+                "Verification": [*_CHECK, _option("--no-verify", "Skip the comparison with Keras.")],
+                "Output": _OUTPUT,
+            },
+            [click.Argument(["model"]), click.Argument(["output"], required=False)],
+            callback=_request("convert", _convert),
+            help="Convert a Keras file, or a folder of them, and verify the result.\n\n"
+            "OUTPUT is <stem>_savedmodel beside MODEL unless given.",
+            short_help="Convert a Keras file and verify the result.",
+            epilog="k2sm convert model.h5\n"
+            "k2sm convert weights.h5 export --architecture model.json\n"
+            "k2sm convert model.h5 models/cats --model-version next --warmup\n"
+            "k2sm convert model.h5 model.pb --format graph-def --quantize int8",
+        ),
+        GroupedCommand(
+            "inspect",
+            {"The model": [_ARCHITECTURE], "Output": _OUTPUT},
+            [click.Argument(["path"])],
+            callback=_request("inspect", lambda progress, **options: api.inspect(**options)),
+            help="Describe a Keras file, a SavedModel or a GraphDef, and say what stands in its way.",
+            short_help="Describe a Keras file or an export.",
+            epilog="k2sm inspect model.h5\nk2sm inspect model_savedmodel",
+        ),
+        GroupedCommand(
+            "verify",
+            {
+                "The model": _MODEL,
+                "Shape and cut, where the export does not record them": _SHAPE,
+                "Names in the export": _NAMES,
+                "Verification": [
+                    *_CHECK,
+                    _option("--expected", "The outputs recorded for --inputs (.npy or .npz).", "FILE"),
+                ],
+                "Output": _OUTPUT,
+            },
+            [click.Argument(["paths"], nargs=-1, required=True, metavar="[MODEL] EXPORT")],
+            callback=_request("verify", _verify),
+            help="Compare an export with its Keras file or, without MODEL, with the record that convert stored in it.",
+            short_help="Check that an export gives Keras's numbers.",
+            epilog="k2sm verify model.h5 model_savedmodel\n"
+            "k2sm verify model_savedmodel\n"
+            "k2sm verify model.h5 frozen.pb --inputs x.npy --expected y.npy",
+        ),
+    ],
+)
+click.version_option(__version__, message="k2sm %(version)s")(k2sm)

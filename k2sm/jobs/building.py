@@ -1,0 +1,26 @@
+"""From a plan to Keras's forward pass. Needs TensorFlow."""
+
+from __future__ import annotations
+
+from k2sm.export.keys import Keys, signature_keys
+from k2sm.model import stack, vocabulary
+from k2sm.model.custom import load_custom_objects
+from k2sm.model.plan import Plan
+from k2sm.model.trace import Named, Trace, trace
+from k2sm.options import SharedOptions
+
+
+def build(plan: Plan, options: SharedOptions) -> tuple[Trace, Keys]:
+    custom_objects = {}
+    if options.custom_objects:
+        custom_objects = load_custom_objects(options.custom_objects, stack.load_kit(plan.builder), plan.source.writer)
+        vocabulary.require_known(plan.source.model, custom_objects)
+    traced = trace(plan, custom_objects, options.trust_code)
+
+    def names(tensors: list[Named]) -> list[str]:
+        return [named.name for named in tensors]
+
+    return traced, Keys(
+        signature_keys("input", names(traced.inputs), names(traced.state_inputs), options.input_key),
+        signature_keys("output", names(traced.outputs), names(traced.state_outputs), options.output_key),
+    )

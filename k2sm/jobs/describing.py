@@ -1,0 +1,92 @@
+"""Describe a Keras file, and what converting it will need, without TensorFlow."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+from k2sm.errors import K2smError
+from k2sm.jobs.preparing import lambda_names
+from k2sm.lambdas import check_code_layer, read_lambda
+from k2sm.model import vocabulary
+from k2sm.model.plan import make_plan
+from k2sm.source import wiring
+from k2sm.source.description import Layer, Source
+from k2sm.source.reader import WeightsOnly, read_source
+
+
+def describe_keras_file(path: Path, architecture: Path | None) -> dict[str, Any]:
+    try:
+        source = read_source(path, architecture)
+    except WeightsOnly as error:
+        layers = [{"name": name, "class": None, "parameters": count} for name, count in error.parameters.items()]
+        return _report(error.writer, [], [], layers, needs=[_need(error)], rules=[], assumptions=[])
+    model = source.model
+    inputs = [
+        {"name": call.layer.name, "dtype": call.layer.config["dtype"], "shape": _listed(call.layer.config["shape"])}
+        for call in model.inputs
+    ]
+    outputs = [{"name": port.call.layer.name} for port in model.outputs]
+    layers = [_layer(layer) for layer in model.layers]
+    return _report(str(source.writer), inputs, outputs, layers, **_outlook(source))
+
+
+def _report(
+    writer: str | None, inputs: list[Any], outputs: list[Any], layers: list[Any], **outlook: Any
+) -> dict[str, Any]:
+    parameters = sum(layer["parameters"] for layer in layers)
+    return {
+        "kind": "keras",
+        "writer": writer,
+        "inputs": inputs,
+        "outputs": outputs,
+        "parameters": parameters,
+        "layers": layers,
+        **outlook,
+    }
+
+
+def _listed(shape: Any) -> list[Any] | None:
+    return None if shape is None else list(shape)
+
+
+def _layer(layer: Layer) -> dict[str, Any]:
+    entry: dict[str, Any] = {
+        "name": layer.name,
+        "class": layer.class_name + "".join(f"({inner.class_name})" for inner in layer.inner_layers()[:1]),
+        "parameters": sum(weight.size for one in set(layer.walk()) for weight in one.weights),
+    }
+    for one in (layer, *layer.inner_layers()):
+        if one.model:
+            entry["layers"] = [_layer(nested) for nested in one.model.layers]
+        elif one.class_name == "Lambda":
+            try:
+                entry["source"] = read_lambda(one.config).source
+            except K2smError:  # `needs` says why
+                entry["source"] = None
+    return entry
+
+
+def _outlook(source: Source) -> dict[str, Any]:
+    """Take the steps that `convert` takes before it imports TensorFlow, and collect their refusals."""
+    needs, rules, assumptions = [], [], source.assumptions
+    wiring.keep_needed(source.model)
+    try:
+        vocabulary.require_known(source.model, {}, lambda_names(source.model))
+    except K2smError as error:
+        needs.append(_need(error))
+    for layer in source.model.walk():
+        try:
+            check_code_layer(layer)
+        except K2smError as error:
+            needs.append(_need(error))
+    try:
+        plan = make_plan(source)
+        rules, assumptions = plan.rules, plan.assumptions
+    except K2smError as error:
+        needs.append(_need(error))
+    return {"needs": needs, "rules": rules, "assumptions": assumptions}
+
+
+def _need(error: K2smError) -> dict[str, str]:
+    return {"cause": error.cause, "remedy": error.remedy}
