@@ -14,7 +14,7 @@ assert tf.__version__.startswith("1.15"), "run this on the reference stack"
 
 cpu_kernels = defaultdict(list)
 for kernel in kernels.get_all_registered_kernels().kernel:
-    if kernel.device_type == "CPU" and not kernel.label:
+    if kernel.device_type in ("CPU", "DEFAULT") and not kernel.label:
         cpu_kernels[kernel.op].append({one.name: one.allowed_values.list.type for one in kernel.constraint})
 
 lines = []
