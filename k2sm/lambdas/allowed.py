@@ -22,22 +22,24 @@ _TABLE = {
         abs all any bool dict divmod enumerate float int isinstance len list map max min pow range reversed round
         slice sorted sum tuple xrange zip
     """,
-    "math": "acos asin atan atan2 ceil cos cosh e exp fabs floor inf log log10 log1p log2 pi pow sin sinh sqrt tan tanh",
+    "math": """
+        acos asin atan atan2 ceil cos cosh e exp fabs floor inf log log10 log1p log2 pi pow sin sinh sqrt tan tanh
+    """,
     "np": f"""
         {_DTYPES} abs add arange array asarray ceil clip cos deg2rad divide e exp expand_dims eye float floor inf int
-        linspace log log10 log2 max maximum mean min minimum multiply nan newaxis ones pi power prod reshape
-        round sin sqrt square std subtract sum tanh transpose zeros
+        linspace log log10 log2 max maximum mean min minimum multiply nan newaxis ones pi power prod reshape round sin
+        sqrt square std subtract sum tanh transpose zeros
     """,
     "K": f"""
         {_ACTIVATIONS} abs all any arange argmax argmin backend batch_dot batch_flatten batch_normalization bias_add
         binary_crossentropy cast cast_to_floatx categorical_crossentropy clip concatenate constant conv1d conv2d cos
-        cumprod cumsum dot dropout dtype epsilon equal exp expand_dims eye flatten floatx gather greater
-        greater_equal in_test_phase in_train_phase int_shape l2_normalize learning_phase less less_equal lesser
-        lesser_equal log logsumexp map_fn max maximum mean min minimum ndim not_equal one_hot ones ones_like
-        permute_dimensions pool2d pow prod random_bernoulli random_binomial random_normal random_uniform repeat
-        repeat_elements reshape resize_images resize_volumes reverse round shape sign sin slice spatial_2d_padding
-        spatial_3d_padding sqrt square squeeze stack std stop_gradient sum switch temporal_padding tile transpose
-        truncated_normal var variable zeros zeros_like
+        cumprod cumsum dot dropout dtype epsilon equal exp expand_dims eye flatten floatx gather greater greater_equal
+        in_test_phase in_train_phase int_shape l2_normalize learning_phase less less_equal lesser lesser_equal log
+        logsumexp map_fn max maximum mean min minimum ndim not_equal one_hot ones ones_like permute_dimensions pool2d
+        pow prod random_bernoulli random_binomial random_normal random_uniform repeat repeat_elements reshape
+        resize_images resize_volumes reverse round shape sign sin slice spatial_2d_padding spatial_3d_padding sqrt
+        square squeeze stack std stop_gradient sum switch temporal_padding tile transpose truncated_normal var
+        variable zeros zeros_like
     """,
     "keras.activations": f"{_ACTIVATIONS} exponential gelu linear selu swish",
     "keras.ops": f"""
@@ -48,28 +50,28 @@ _TABLE = {
         depthwise_conv diag diagonal diff divide divide_no_nan dot einsum equal erf exp exp2 expand_dims expm1 eye fft
         flip floor floor_divide full full_like gelu get_item glu greater greater_equal hard_shrink hard_silu
         hard_swish hard_tanh hstack inner isclose isfinite isinf isnan layer_normalization leaky_relu less less_equal
-        linspace log log10 log1p log2 log_sigmoid log_softmax logaddexp logical_and logical_not logical_or
-        logical_xor logsumexp matmul max max_pool maximum mean median min minimum mod moments moveaxis multi_hot
-        multiply nan_to_num ndim negative norm normalize not_equal one_hot ones ones_like outer pad power prod
-        quantile ravel reciprocal relu6 repeat reshape rfft rms_normalization roll round rsqrt selu shape sign silu sin
-        sinh size slice slice_update soft_shrink sort sparse_categorical_crossentropy sparse_plus split sqrt square
-        squareplus squeeze stack std stop_gradient subtract sum swapaxes swish take take_along_axis tan tanh_shrink
-        tensordot threshold tile top_k trace transpose tril triu true_divide trunc unstack var vdot vstack where zeros
+        linspace log log10 log1p log2 log_sigmoid log_softmax logaddexp logical_and logical_not logical_or logical_xor
+        logsumexp matmul max max_pool maximum mean median min minimum mod moments moveaxis multi_hot multiply
+        nan_to_num ndim negative norm normalize not_equal one_hot ones ones_like outer pad power prod quantile ravel
+        reciprocal relu6 repeat reshape rfft rms_normalization roll round rsqrt selu shape sign silu sin sinh size
+        slice slice_update soft_shrink sort sparse_categorical_crossentropy sparse_plus split sqrt square squareplus
+        squeeze stack std stop_gradient subtract sum swapaxes swish take take_along_axis tan tanh_shrink tensordot
+        threshold tile top_k trace transpose tril triu true_divide trunc unstack var vdot vstack where zeros
         zeros_like
     """,
     "keras.ops.image": "crop_images extract_patches hsv_to_rgb pad_images resize rgb_to_grayscale rgb_to_hsv",
     "keras.random": "dropout normal truncated_normal uniform",
     "tf": f"""
-        {_DTYPES} {_TF_MATH} TensorShape argsort batch_gather batch_matmul batch_to_space batch_to_space_nd boolean_mask
-        broadcast_to cast clip_by_norm clip_by_value complex concat cond constant convert_to_tensor depth_to_space
-        diag diag_part div div_no_nan einsum ensure_shape expand_dims extract_image_patches eye fill floor_div gather
-        gather_nd identity inv linspace map_fn matmul matrix_band_part matrix_determinant matrix_diag matrix_diag_part
-        matrix_inverse matrix_transpose meshgrid mul neg newaxis norm one_hot ones ones_like pack pad random_normal
-        random_uniform range rank realdiv repeat reshape reverse reverse_sequence reverse_v2 roll saturate_cast
-        scatter_nd select sequence_mask shape size slice sort space_to_batch space_to_batch_nd space_to_depth split
-        squeeze stack stop_gradient strided_slice string sub tensor_scatter_nd_add tensor_scatter_nd_update tensordot
-        tile to_double to_float to_int32 to_int64 trace transpose truncated_normal unpack unstack where where_v2 zeros
-        zeros_like
+        {_DTYPES} {_TF_MATH} TensorShape argsort batch_gather batch_matmul batch_to_space batch_to_space_nd
+        boolean_mask broadcast_to cast clip_by_norm clip_by_value complex concat cond constant convert_to_tensor
+        depth_to_space diag diag_part div div_no_nan einsum ensure_shape expand_dims extract_image_patches eye fill
+        floor_div gather gather_nd identity inv linspace map_fn matmul matrix_band_part matrix_determinant matrix_diag
+        matrix_diag_part matrix_inverse matrix_transpose meshgrid mul neg newaxis norm one_hot ones ones_like pack pad
+        random_normal random_uniform range rank realdiv repeat reshape reverse reverse_sequence reverse_v2 roll
+        saturate_cast scatter_nd select sequence_mask shape size slice sort space_to_batch space_to_batch_nd
+        space_to_depth split squeeze stack stop_gradient strided_slice string sub tensor_scatter_nd_add
+        tensor_scatter_nd_update tensordot tile to_double to_float to_int32 to_int64 trace transpose truncated_normal
+        unpack unstack where where_v2 zeros zeros_like
     """,
     "tf.math": f"""
         {_TF_MATH} divide_no_nan l2_normalize log_softmax multiply_no_nan reduce_euclidean_norm reduce_std
@@ -77,9 +79,9 @@ _TABLE = {
     """,
     "tf.nn": """
         avg_pool avg_pool1d avg_pool2d avg_pool3d batch_normalization bias_add conv1d conv2d crelu depth_to_space
-        depthwise_conv2d dropout elu embedding_lookup gelu l2_loss l2_normalize leaky_relu local_response_normalization
-        log_softmax lrn max_pool max_pool1d max_pool2d max_pool3d moments relu relu6 selu sigmoid
-        sigmoid_cross_entropy_with_logits silu softmax softmax_cross_entropy_with_logits softplus softsign
+        depthwise_conv2d dropout elu embedding_lookup gelu l2_loss l2_normalize leaky_relu
+        local_response_normalization log_softmax lrn max_pool max_pool1d max_pool2d max_pool3d moments relu relu6 selu
+        sigmoid sigmoid_cross_entropy_with_logits silu softmax softmax_cross_entropy_with_logits softplus softsign
         space_to_depth sparse_softmax_cross_entropy_with_logits swish tanh top_k
     """,
     "tf.image": """
@@ -99,24 +101,27 @@ _TABLE = {
     "tf.dtypes": f"{_DTYPES} cast complex saturate_cast",
     "tf.__operators__": "add eq getitem ne",
     # Attributes of tensors, arrays, shapes and dtypes.
-    ".": "T as_list astype base_dtype dims dtype get_shape name ndim ndims rank reshape set_shape shape value values indices _keras_shape",
+    ".": """
+        T as_list astype base_dtype dims dtype get_shape name ndim ndims rank reshape set_shape shape value values
+        indices _keras_shape
+    """,
     # The ops that a TensorFlowOpLayer may hold.
     "op": """
-        Abs Acos Acosh Add AddN AddV2 AdjustContrastv2 AdjustHue AdjustSaturation All Angle Any ArgMax ArgMin Asin Asinh
-        Atan Atan2 Atanh AvgPool AvgPool3D BatchMatMul BatchMatMulV2 BatchToSpaceND BiasAdd BroadcastTo Cast Ceil
-        ClipByValue Complex ComplexAbs ConcatV2 Conj Conv2D Conv2DBackpropInput Conv3D Cos Cosh CropAndResize Cross
-        Cumprod Cumsum DepthToSpace DepthwiseConv2dNative Diag DiagPart Digamma Div DivNoNan Einsum Elu EnsureShape
-        Equal Erf Erfc Exp ExpandDims Expm1 ExtractImagePatches FFT FFT2D Fill Floor FloorDiv FloorMod GatherNd GatherV2
-        Greater GreaterEqual HSVToRGB IFFT IFFT2D IRFFT Identity Imag IsFinite IsInf IsNan L2Loss LRN LeakyRelu Less
-        LessEqual Lgamma LinSpace Log Log1p LogSoftmax LogicalAnd LogicalNot LogicalOr MatMul MatrixBandPart
-        MatrixDeterminant MatrixDiag MatrixDiagPart MatrixInverse Max MaxPool MaxPool3D Maximum Mean Min Minimum
-        MirrorPad Mod Mul MulNoNan Neg NotEqual OneHot OnesLike Pack Pad PadV2 Pow Prod RFFT RGBToHSV
+        Abs Acos Acosh Add AddN AddV2 AdjustContrastv2 AdjustHue AdjustSaturation All Angle Any ArgMax ArgMin Asin
+        Asinh Atan Atan2 Atanh AvgPool AvgPool3D BatchMatMul BatchMatMulV2 BatchToSpaceND BiasAdd BroadcastTo Cast
+        Ceil ClipByValue Complex ComplexAbs ConcatV2 Conj Conv2D Conv2DBackpropInput Conv3D Cos Cosh CropAndResize
+        Cross Cumprod Cumsum DepthToSpace DepthwiseConv2dNative Diag DiagPart Digamma Div DivNoNan Einsum Elu
+        EnsureShape Equal Erf Erfc Exp ExpandDims Expm1 ExtractImagePatches FFT FFT2D Fill Floor FloorDiv FloorMod
+        GatherNd GatherV2 Greater GreaterEqual HSVToRGB IFFT IFFT2D IRFFT Identity Imag IsFinite IsInf IsNan L2Loss
+        LRN LeakyRelu Less LessEqual Lgamma LinSpace Log Log1p LogSoftmax LogicalAnd LogicalNot LogicalOr MatMul
+        MatrixBandPart MatrixDeterminant MatrixDiag MatrixDiagPart MatrixInverse Max MaxPool MaxPool3D Maximum Mean
+        Min Minimum MirrorPad Mod Mul MulNoNan Neg NotEqual OneHot OnesLike Pack Pad PadV2 Pow Prod RFFT RGBToHSV
         RandomStandardNormal RandomUniform RandomUniformInt Range Rank Real RealDiv Reciprocal Relu Relu6 Reshape
         ResizeArea ResizeBicubic ResizeBilinear ResizeNearestNeighbor ReverseSequence ReverseV2 Rint Roll Round Rsqrt
         ScatterNd Select SelectV2 Selu Shape Sigmoid Sign Sin Sinh Size Slice Softmax SoftmaxCrossEntropyWithLogits
         Softplus Softsign SpaceToBatchND SpaceToDepth Split SplitV Sqrt Square SquaredDifference Squeeze StopGradient
-        StridedSlice Sub Sum Tan Tanh TensorScatterAdd TensorScatterUpdate Tile TopKV2 Transpose TruncatedNormal Unpack
-        UnsortedSegmentSum Where Xdivy Xlogy ZerosLike
+        StridedSlice Sub Sum Tan Tanh TensorScatterAdd TensorScatterUpdate Tile TopKV2 Transpose TruncatedNormal
+        Unpack UnsortedSegmentSum Where Xdivy Xlogy ZerosLike
     """,
 }
 ATTRIBUTES = frozenset(_TABLE["."].split())

@@ -49,9 +49,7 @@ class Node:
         self.depth: int = 1 + max((part.depth for part in self.parts), default=0)
         self.is_unshared = False  # a new list that nothing else holds, so that changing it is safe
         if self.depth > MAX_DEPTH or len(self.parts) > MAX_PARTS:
-            raise Untranslatable(
-                f"It nests more than {MAX_DEPTH} operations, or lists more than {MAX_PARTS:,}."
-            )
+            raise Untranslatable(f"It nests more than {MAX_DEPTH} operations, or lists more than {MAX_PARTS:,}.")
 
     def means(self, kind: str, *labels: Any) -> bool:
         return self.kind == kind and any(self.label is label or self.label == label for label in labels)
@@ -84,9 +82,7 @@ def walk(root: Node, since: int = 0) -> Iterator[Node]:
 def captured(function: Node) -> list[Node]:
     """The values that a function takes from around it. All else in it is computed anew on each call."""
     start = function.label
-    return sorted(
-        (node for node in walk(function, start) if node.serial < start), key=lambda node: node.serial
-    )
+    return sorted((node for node in walk(function, start) if node.serial < start), key=lambda node: node.serial)
 
 
 def next_serial() -> int:
@@ -101,6 +97,4 @@ def split_call(call: Node) -> tuple[Node, tuple[Node, ...], dict[str, Node]]:
 
 def without_assignment(symbol: str) -> str:
     """Turn `+=` into `+`, and leave `<=` alone."""
-    return (
-        symbol[:-1] if symbol.endswith("=") and symbol not in ("<=", ">=", "==", "!=", SET_ITEM) else symbol
-    )
+    return symbol[:-1] if symbol.endswith("=") and symbol not in ("<=", ">=", "==", "!=", SET_ITEM) else symbol

@@ -93,7 +93,7 @@ class Frame:
 
     def slots(self) -> dict[Any, Node]:
         """Everything held: variables by name, and the stack by index."""
-        return {**dict(enumerate(self.stack)), **self.variables}  # type: ignore[dict-item]
+        return {**dict(enumerate(self.stack)), **self.variables}
 
     def set_slot(self, slot: Any, node: Node) -> None:
         (self.stack if isinstance(slot, int) else self.variables)[slot] = node
@@ -106,9 +106,7 @@ class Frame:
 
     def change_list(self, old: Node, new: Node) -> None:
         if not self.may_change(old):
-            raise Untranslatable(
-                "It changes a list or a tensor in place, and that value may be used elsewhere."
-            )
+            raise Untranslatable("It changes a list or a tensor in place, and that value may be used elsewhere.")
         self.substitute(old, values.unshared(new))
 
     def substitute(self, old: Node, new: Node) -> None:

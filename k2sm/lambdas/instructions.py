@@ -14,7 +14,7 @@ from k2sm.lambdas.frame import NULL, UNASSIGNED, YIELDED, Frame, entry
 _WITHOUT_EFFECT = """
     NOP RESUME PRECALL NOT_TAKEN MAKE_CELL COPY_FREE_VARS GET_ITER SETUP_LOOP POP_BLOCK GEN_START PRINT_NEWLINE
     CONVERT_VALUE TO_BOOL
-""".split()
+"""
 # In the order in which BINARY_OP numbers them.
 _BINARY = {
     "ADD": "+",
@@ -67,7 +67,7 @@ def execute(frame: Frame, one: Instruction, version: tuple[int, int]) -> None:
         one = one._replace(name=_INTRINSICS.get(one.argument, one.name))
     if one.name in _HANDLERS:
         _HANDLERS[one.name](frame, one, version)
-    elif one.name not in _WITHOUT_EFFECT:
+    elif one.name not in _WITHOUT_EFFECT.split():
         raise unsupported(one.name)
 
 
@@ -129,9 +129,7 @@ def _load_common_constant(frame: Frame, one: Instruction, version: tuple[int, in
     frame.push(_COMMON_CONSTANT)
 
 
-@_handles(
-    "LOAD_FAST", "LOAD_FAST_CHECK", "LOAD_FAST_BORROW", "LOAD_FAST_AND_CLEAR", "LOAD_DEREF", "LOAD_CLOSURE"
-)
+@_handles("LOAD_FAST", "LOAD_FAST_CHECK", "LOAD_FAST_BORROW", "LOAD_FAST_AND_CLEAR", "LOAD_DEREF", "LOAD_CLOSURE")
 def _load(frame: Frame, one: Instruction, version: tuple[int, int]) -> None:
     name = entry(frame.code.variables if "FAST" in one.name else frame.code.cells, one.argument)
     frame.push(frame.variables.get(name, UNASSIGNED))
@@ -214,9 +212,7 @@ def _compare(frame: Frame, one: Instruction, version: tuple[int, int]) -> None:
         index = _COMPARISONS.index("is" if one.name == "IS_OP" else "in") + one.argument
     left, right = frame.take(2)
     is_short_cut = right is _COMMON_CONSTANT
-    frame.push(
-        ex.constant(False) if is_short_cut else values.comparison(entry(_COMPARISONS, index), left, right)
-    )
+    frame.push(ex.constant(False) if is_short_cut else values.comparison(entry(_COMPARISONS, index), left, right))
 
 
 @_handles("BUILD_SLICE")
@@ -238,9 +234,7 @@ def _set_item(frame: Frame, one: Instruction, version: tuple[int, int]) -> None:
     frame.change_list(items, ex.operation(ex.SET_ITEM, items, key, value))
 
 
-@_handles(
-    "BUILD_TUPLE", "BUILD_LIST", "BUILD_TUPLE_UNPACK", "BUILD_LIST_UNPACK", "BUILD_TUPLE_UNPACK_WITH_CALL"
-)
+@_handles("BUILD_TUPLE", "BUILD_LIST", "BUILD_TUPLE_UNPACK", "BUILD_LIST_UNPACK", "BUILD_TUPLE_UNPACK_WITH_CALL")
 def _build_sequence(frame: Frame, one: Instruction, version: tuple[int, int]) -> None:
     items = frame.take(one.argument)
     if "UNPACK" in one.name:
@@ -262,9 +256,7 @@ def _grow_list(frame: Frame, one: Instruction, version: tuple[int, int]) -> None
 
 @_handles("YIELD_VALUE")
 def _yield(frame: Frame, one: Instruction, version: tuple[int, int]) -> None:
-    frame.variables[YIELDED] = values.changed_list(
-        frame.variables.get(YIELDED, UNASSIGNED), "append", [frame.pop()]
-    )
+    frame.variables[YIELDED] = values.changed_list(frame.variables.get(YIELDED, UNASSIGNED), "append", [frame.pop()])
     frame.push(ex.constant(None))
 
 
@@ -277,9 +269,7 @@ def _unpack(frame: Frame, one: Instruction, version: tuple[int, int]) -> None:
     parts = [values.index(items, ex.constant(position)) for position in range(before)]
     if one.name == "UNPACK_EX":
         parts.append(
-            values.builtin_call(
-                "list", values.sliced(items, ex.constant(before), ex.constant(-after or None))
-            )
+            values.builtin_call("list", values.sliced(items, ex.constant(before), ex.constant(-after or None)))
         )
         parts += [values.index(items, ex.constant(position)) for position in range(-after, 0)]
     frame.push(*reversed(parts))
@@ -306,9 +296,7 @@ def _merge_dicts(frame: Frame, one: Instruction, version: tuple[int, int]) -> No
     if one.name.startswith("DICT") and one.argument != 1:
         raise unsupported(one.name)
     parts = frame.take(2 if one.name.startswith("DICT") else one.argument & 0xFF)
-    frame.push(
-        values.mapping({key: value for part in parts for key, value in values.entries_of(part).items()})
-    )
+    frame.push(values.mapping({key: value for part in parts for key, value in values.entries_of(part).items()}))
 
 
 @_handles("FORMAT_VALUE", "FORMAT_SIMPLE", "FORMAT_WITH_SPEC", "BUILD_STRING")

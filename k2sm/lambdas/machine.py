@@ -52,9 +52,7 @@ class Machine:
         if function.kind == ex.INNER:
             return self.inline(frame, function.label, args, kwargs)
         if function.means(ex.ATTRIBUTE, *values.LIST_CHANGES):
-            frame.change_list(
-                function.parts[0], values.changed_list(function.parts[0], function.label, list(args))
-            )
+            frame.change_list(function.parts[0], values.changed_list(function.parts[0], function.label, list(args)))
             return ex.constant(None)
         args = [self.as_argument(frame, value) for value in args]
         kwargs = {key: self.as_argument(frame, value) for key, value in kwargs.items()}
@@ -93,9 +91,7 @@ class Machine:
         """Go from `at` to `stop`, inside the loop that starts at `loop`. Return None if the code raises."""
         self.nesting += 1
         if self.nesting > MAX_NESTING:
-            raise Untranslatable(
-                f"It is recursive, or nests more than {MAX_NESTING} calls, branches and loops."
-            )
+            raise Untranslatable(f"It is recursive, or nests more than {MAX_NESTING} calls, branches and loops.")
         instructions = self.program.instructions[frame.code]
         current: Frame | None = frame
         while current and at != stop:
@@ -106,9 +102,7 @@ class Machine:
         self.nesting -= 1
         return current
 
-    def step(
-        self, frame: Frame, one: Instruction, at: int, stop: int, loop: int | None
-    ) -> tuple[Frame | None, int]:
+    def step(self, frame: Frame, one: Instruction, at: int, stop: int, loop: int | None) -> tuple[Frame | None, int]:
         if one.name in _RAISES:
             return None, _END
         following = self.successors(one, at, loop)
@@ -221,9 +215,7 @@ class Machine:
             after = ended.slots()
             self.spend(len(after))
             found = {
-                slot: changing.get(slot, True)
-                and ended.may_change(node)
-                and frame.may_change(before.get(slot, NULL))
+                slot: changing.get(slot, True) and ended.may_change(node) and frame.may_change(before.get(slot, NULL))
                 for slot, node in after.items()
                 if slot in changing or node is not before.get(slot)
             }
@@ -257,9 +249,7 @@ class Machine:
             step = Node(ex.FUNCTION, start, [*state, item, after[carried[0]]])
             results = [Node(ex.LOOP, None, [step, items, *first])]
         else:
-            step = Node(
-                ex.FUNCTION, start, [*state, item, values.sequence(tuple, [after[slot] for slot in carried])]
-            )
+            step = Node(ex.FUNCTION, start, [*state, item, values.sequence(tuple, [after[slot] for slot in carried])])
             loop = Node(ex.LOOP, None, [step, items, *first])
             results = [values.index(loop, ex.constant(position)) for position in range(len(carried))]
         for slot in current:

@@ -126,10 +126,7 @@ class _Printer:
             body = body.parts[1 if keeps_if_true else 2]
             uses_of_state += 1
         appends = body.means(ex.SEQUENCE, list) and len(body.parts) == 2 and body.parts[0].parts == (state,)
-        if (
-            not (appends and first.means(ex.SEQUENCE, list) and not first.parts)
-            or self.uses[state] != uses_of_state
-        ):
+        if not (appends and first.means(ex.SEQUENCE, list) and not first.parts) or self.uses[state] != uses_of_state:
             return f"reduce({self.joined(node.parts)})", _ATOM
         tight = _LEVEL["not"]
         text = f"{self.text(body.parts[1], 1)} for {self.text(item)} in {self.text(items, tight)}"
@@ -142,9 +139,7 @@ class _Printer:
         if symbol == ex.SET_ITEM:
             return f"with_item({self.joined(node.parts)})", _ATOM
         if len(node.parts) == 1:
-            return f"{'not ' if symbol == 'not' else symbol[-1]}{self.text(first, _LEVEL[symbol])}", _LEVEL[
-                symbol
-            ]
+            return f"{'not ' if symbol == 'not' else symbol[-1]}{self.text(first, _LEVEL[symbol])}", _LEVEL[symbol]
         symbol = ex.without_assignment(symbol).replace(ex.CLASSIC_DIVIDE, "/")
         level = _LEVEL[symbol]
         left = self.text(first, level + (symbol == "**" or level == _LEVEL["<"]))
@@ -155,12 +150,7 @@ class _Printer:
             return self.text(node)
         if node.means(ex.SEQUENCE, tuple) and node.parts and not is_item:
             return ", ".join([self.index(part, True) for part in node.parts]) + "," * (len(node.parts) == 1)
-        if (
-            node.kind == ex.CALL
-            and node.parts[0].means(ex.NAME, "slice")
-            and len(node.parts) == 4
-            and not node.label
-        ):
+        if node.kind == ex.CALL and node.parts[0].means(ex.NAME, "slice") and len(node.parts) == 4 and not node.label:
             bounds = ["" if part.means(ex.CONSTANT, None) else self.text(part, 1) for part in node.parts[1:]]
             return ":".join(bounds if bounds[2] else bounds[:2])
         return self.text(node)

@@ -40,7 +40,7 @@ def saved_function(config: dict[str, Any], key: str) -> Any:
     return plain_value(saved)
 
 
-def _function(saved: dict[str, Any]) -> Bytecode | FunctionName:
+def _function(saved: Any) -> Bytecode | FunctionName:
     inner = saved.get("config")
     if saved["class_name"] == "function" and isinstance(inner, str):
         # The module is compared, never imported.
@@ -53,9 +53,7 @@ def _function(saved: dict[str, Any]) -> Bytecode | FunctionName:
 
 
 def _bytecode(saved: Any) -> Bytecode:
-    parts = (
-        [saved, None, None] if isinstance(saved, str) else plain_value(saved)
-    )  # Keras 1.0 saves the code alone
+    parts = [saved, None, None] if isinstance(saved, str) else plain_value(saved)  # Keras 1.0 saves the code alone
     if not isinstance(parts, (list, tuple)) or len(parts) != 3 or not isinstance(parts[0], str):
         raise Malformed
     text, defaults, closure = parts

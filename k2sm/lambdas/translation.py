@@ -83,9 +83,7 @@ def _by_name(saved: FunctionName, inputs: int, arguments: dict[str, Any]) -> Tra
     callee = Node(ex.NAME, saved.library) if saved.library else Node(ex.SUPPLIED, saved.name)
     body = values.call(callee, parameters, {key: ex.constant(value) for key, value in arguments.items()})
     function = Node(ex.FUNCTION, start, [*parameters, body])
-    return Translation(
-        function, to_source(function) if arguments else saved.library or plain_name(saved.name)
-    )
+    return Translation(function, to_source(function) if arguments else saved.library or plain_name(saved.name))
 
 
 def translate(saved: Bytecode, inputs: int, arguments: dict[str, Any]) -> Translation:
@@ -107,9 +105,7 @@ def translate(saved: Bytecode, inputs: int, arguments: dict[str, Any]) -> Transl
 def _translate_as(program: Program, saved: Bytecode, inputs: int, arguments: dict[str, Any]) -> Translation:
     code, start = program.main, ex.next_serial()
     if program.may_be_altered:
-        raise Untranslatable(
-            "It was saved on Windows, where Keras alters some bytes, and a number in it may be wrong."
-        )
+        raise Untranslatable("It was saved on Windows, where Keras alters some bytes, and a number in it may be wrong.")
     if len(saved.closure) != len(code.free):
         raise Untranslatable("The file does not hold the values that it takes from the function around it.")
     function = Function(code, tuple(map(ex.constant, saved.defaults)))

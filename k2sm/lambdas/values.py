@@ -101,12 +101,7 @@ def sequence(kind: type, items: Iterable[Node]) -> Node:
 
 def index(owner: Node, key: Node) -> Node:
     is_written_out = owner.kind == ex.SEQUENCE and all(part.kind != ex.STARRED for part in owner.parts)
-    if (
-        is_written_out
-        and key.kind == ex.CONSTANT
-        and type(key.label) is int
-        and 0 <= key.label < len(owner.parts)
-    ):
+    if is_written_out and key.kind == ex.CONSTANT and type(key.label) is int and 0 <= key.label < len(owner.parts):
         return owner.parts[key.label]
     return ex.operation(ex.INDEX, owner, key)
 
@@ -161,11 +156,7 @@ def key_of(node: Node) -> str:
 def entries_of(node: Node) -> dict[str, Node]:
     if node.kind == ex.CONSTANT and isinstance(node.label, dict):
         return {key: ex.constant(value) for key, value in node.label.items()}
-    if (
-        node.kind == ex.CALL
-        and node.parts[0].means(ex.NAME, "dict")
-        and len(node.parts) == len(node.label) + 1
-    ):
+    if node.kind == ex.CALL and node.parts[0].means(ex.NAME, "dict") and len(node.parts) == len(node.label) + 1:
         return ex.split_call(node)[2]
     raise Untranslatable("It passes keyword arguments from a dict that is not written out.")
 
@@ -176,9 +167,7 @@ def changed_list(items: Node, method: str, args: list[Node]) -> Node:
         raise Untranslatable(f"It calls {method} with the wrong arguments.")
     if method == "insert":
         end = ex.constant(None)
-        return sequence(
-            list, [*spread(sliced(items, end, args[0])), args[1], *spread(sliced(items, args[0], end))]
-        )
+        return sequence(list, [*spread(sliced(items, end, args[0])), args[1], *spread(sliced(items, args[0], end))])
     return sequence(list, spread(items) + (args if method == "append" else spread(args[0])))
 
 

@@ -1,0 +1,59 @@
+"""What Lambda layers and op layers share: the user's replacement, the Keras layer around a function, and errors."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import Any, Callable, Iterator
+
+from k2sm.errors import K2smError
+from k2sm.lambdas import Untranslatable, check_code_layer, replacement_names
+from k2sm.lambdas.layers import define_remedy
+from k2sm.model import stack
+from k2sm.model.naming import graph_name
+from k2sm.model.stack import Kit
+from k2sm.source.description import Layer
+
+_LIBRARIES = ("keras", "numpy", "tensorflow", "tf_keras")
+
+
+def replacement(layer: Layer, custom_objects: dict[str, Any]) -> Callable[..., Any] | None:
+    """The user's function for this layer. One that their file merely imports, such as `add`, is a last resort."""
+    for name in replacement_names(layer):
+        found = custom_objects.get(name)
+        if not callable(found) or isinstance(found, type):
+            continue
+        library = str(getattr(found, "__module__", "")).partition(".")[0]
+        is_imported = library in _LIBRARIES and getattr(found, "__name__", None) == name
+        if not is_imported or not _is_allowed(layer):
+            return found
+    return None
+
+
+def _is_allowed(layer: Layer) -> bool:
+    try:
+        check_code_layer(layer)
+    except Untranslatable:
+        return False
+    return True
+
+
+def keras_lambda(layer: Layer, kit: Kit, function: Callable[..., Any], mask: Any = None) -> Any:
+    """The kit's own Lambda, so that masks pass as they do in Keras. It leaves its inputs' dtypes alone."""
+    options = {} if kit.name == stack.KERAS_2_3 else {"autocast": False}
+    return kit.keras.layers.Lambda(function, mask=mask, name=graph_name(layer.name), **options)
+
+
+@contextlib.contextmanager
+def blaming(layer: Layer) -> Iterator[None]:
+    """Turn a failure of a layer's code into a refusal that names the layer."""
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, K2smError) and error.remedy:
+            raise
+        cause, remedy = " ".join(str(error).split())[:400], f"{define_remedy(layer)}."
+        if not isinstance(error, K2smError):
+            cause = f"It fails with {type(error).__name__}: {cause}"
+            if stack.is_reference_stack():
+                remedy += f" Or it may need a later TensorFlow. {stack.USE_CURRENT_STACK}"
+        raise K2smError(f"The code of layer '{layer.name}' cannot be converted. {cause}", remedy) from error
