@@ -91,5 +91,8 @@ class InputNormalization(StandIn):
         return gamma * (inputs - mean) / (tf.sqrt(variance + options.inner_epsilon) + options.outer_epsilon) + beta
 
 
-LAYERS = {body.__name__: layer_class(body) for body in (Highway, MaxoutDense, ParametricSoftplus, SReLU, InputNormalization)}
+LAYERS = {
+    f"Keras1{body.__name__}": layer_class(body)
+    for body in (Highway, MaxoutDense, ParametricSoftplus, SReLU, InputNormalization)
+}
 ACTIVATIONS: dict[str, Any] = {}

@@ -12,7 +12,7 @@ from k2sm.model.layers.base import StandIn, layer_class, size_of, sizes
 from k2sm.model.stack import Kit
 
 
-class Border(StandIn):
+class PadOrCrop(StandIn):
     """Pad each axis before and after or, with negative amounts, crop it."""
 
     defaults = {"sides": (), "fill": 0.0}
@@ -74,7 +74,7 @@ def matmul_batch_dot(x: Any, y: Any, axes: Any = None) -> Any:
     return tf.squeeze(product, list(range(first_added, first_added + gap))) if gap else product
 
 
-class Product(StandIn):
+class BatchProduct(StandIn):
     """Dot, and Merge's `dot` and `cos`.
 
     With `normalize_floor` the inputs are scaled to unit length; with `cosine_floor` the result is, and gains an axis.
@@ -185,7 +185,10 @@ def _run_showing_state(layer: Any, sequences: Any, mask: Any, start: list[Any], 
 
 
 LAYERS = {
-    **{body.__name__: layer_class(body) for body in (Border, AverageInside, CornerBilinear, Product, UnmaskedSoftmax)},
+    **{
+        body.__name__: layer_class(body)
+        for body in (PadOrCrop, AverageInside, CornerBilinear, BatchProduct, UnmaskedSoftmax)
+    },
     **{f"StateShowing{base}": functools.partial(state_showing, base) for base in ("RNN", "SimpleRNN", "GRU", "LSTM")},
     "FusedEpsilonNormalization": fused_epsilon_normalization,
     "MaskPassingTimeDistributed": mask_passing_time_distributed,

@@ -20,13 +20,13 @@ _BOTH = [
     *_ranked("Cropping SpatialDropout UpSampling ZeroPadding", "123"),
     *_ranked("LocallyConnected", "12"),
 ]
-KERAS1_LAYERS = frozenset(
+_KERAS1_LAYERS = frozenset(
     _BOTH
     + "Deconvolution2D ParametricSoftplus SReLU SeparableConvolution2D TimeDistributedDense".split()
     + _ranked("Convolution", "123")
     + _ranked("AtrousConvolution", "12")
 )
-STANDALONE_LAYERS = frozenset(
+_STANDALONE_LAYERS = frozenset(
     _BOTH
     + """Add AlphaDropout Average Concatenate Conv2DTranspose Conv3DTranspose ConvLSTM2DCell CuDNNGRU CuDNNLSTM
     DepthwiseConv2D Dot GRUCell LSTMCell Layer Maximum Minimum Multiply RNN ReLU SimpleRNNCell Softmax
@@ -34,6 +34,9 @@ STANDALONE_LAYERS = frozenset(
     + _ranked("Conv", "123")
     + _ranked("SeparableConv", "12")
 )
+# Users wrote their own layers of these names, before Keras had them or after it dropped them.
+_ADDED_IN = {"Subtract": (2, 0, 7), "Minimum": (2, 0, 9), "Softmax": (2, 1, 3), "ReLU": (2, 2)}
+_TELLING_KEY = {"Highway": "W_constraint", "MaxoutDense": "W_constraint", "Merge": "concat_axis"}
 CONVOLUTIONS = (*_ranked("Conv", "123"), "Conv2DTranspose", "Conv3DTranspose", "ConvLSTM2D")
 DEPTHWISE_CONVOLUTIONS = ("SeparableConv1D", "SeparableConv2D", "DepthwiseConv2D")
 
@@ -60,6 +63,16 @@ def is_theano(context: Context) -> bool:
 def is_before(context: Context, *version: int) -> bool:
     """Whether the writer is a standalone Keras older than this."""
     return is_standalone(context) and (context.writer.version or _UNRECORDED[context.writer.family]) < version
+
+
+def writer_had(layer: Layer, context: Context) -> bool:
+    """Whether the layer is one of the writer's own, and not a custom layer."""
+    name = layer.class_name
+    if is_keras1(context):
+        return name in _KERAS1_LAYERS
+    if name in _TELLING_KEY:
+        return _TELLING_KEY[name] in layer.config
+    return name in _STANDALONE_LAYERS and not is_before(context, *_ADDED_IN.get(name, ()))
 
 
 def unwrap(layer: Layer) -> tuple[Layer, int]:

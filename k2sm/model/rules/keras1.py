@@ -7,7 +7,7 @@ from typing import Any
 from k2sm.errors import K2smError
 from k2sm.model import vocabulary
 from k2sm.model.rules import keras1_weights as weights
-from k2sm.model.rules.eras import CUSTOM, KERAS1_LAYERS, STANDALONE_LAYERS, is_before, is_keras1, is_standalone, is_theano, stand_in, unwrap
+from k2sm.model.rules.eras import CUSTOM, is_before, is_keras1, is_standalone, is_theano, stand_in, unwrap, writer_had
 from k2sm.model.rules.rule import Context, Rule
 from k2sm.source.description import Layer
 
@@ -49,7 +49,7 @@ def custom_names(layer: Layer, context: Context) -> bool:
     """Keep a user's `Attention` or `gelu` from being taken for what a later Keras calls so."""
     if layer.model or layer.is_operation:
         return False
-    if layer.class_name not in (KERAS1_LAYERS if is_keras1(context) else STANDALONE_LAYERS):
+    if not writer_had(layer, context):
         layer.class_name = CUSTOM + layer.class_name
         return True
     keys = [key for key in vocabulary.ACTIVATION_KEYS if isinstance(layer.config.get(key), str)]
@@ -59,7 +59,7 @@ def custom_names(layer: Layer, context: Context) -> bool:
 
 
 def argument_names(layer: Layer, context: Context) -> bool:
-    if layer.class_name not in KERAS1_LAYERS or layer.class_name in ("InputLayer", "Lambda", "Merge"):
+    if layer.model or layer.class_name.startswith(CUSTOM) or layer.class_name in ("InputLayer", "Lambda", "Merge"):
         return False
     saved = layer.config
     if layer.class_name == "Embedding":  # its dropout acted in training alone
@@ -100,13 +100,15 @@ def unsaved_ordering(layer: Layer, context: Context) -> bool:
     if len(saved) > 1:
         raise K2smError(
             f"Keras 1 did not save the dim_ordering of layer '{unsure[0].name}', and the model uses both.",
-            "Add \"dim_ordering\" to that layer in the model's JSON, and pass it with --architecture.",
+            'Add "dim_ordering" to that layer in the model\'s JSON, and pass it with --architecture.',
         )
     reason = "as in the model's other layers" if saved else "the default of that release"
     ordering = saved.pop() if saved else _ORDERINGS["th" if is_before(context, 1, 1) else "tf"]
     for one in unsure:
         one.config["data_format"] = ordering
-    context.assume(f"Keras 1 saves no ordering for upsampling, padding and cropping; it is taken as {ordering}, {reason}.")
+    context.assume(
+        f"Keras 1 saves no ordering for upsampling, padding and cropping; it is taken as {ordering}, {reason}."
+    )
     return True
 
 
@@ -151,7 +153,7 @@ def merge_modes(layer: Layer, context: Context) -> bool:
         # Before 1.2.1, TensorFlow's product of two vectors was a matrix product across the batch.
         stand_in(
             layer,
-            "Product",
+            "BatchProduct",
             axes=saved["dot_axes"],
             is_matmul=not is_theano(context),
             mixes_vectors=not is_theano(context) and is_before(context, 1, 2, 1),
@@ -171,11 +173,11 @@ def retired_layers(layer: Layer, context: Context) -> bool:
     if layer.class_name in ("Highway", "MaxoutDense"):  # Keras 2 kept these with Keras 1's arguments
         options = {_KEYS.get(key, key): value for key, value in config.items()}
         kept = {key: options[key] for key in ("units", "nb_feature", "activation", "use_bias") if key in options}
-        stand_in(layer, layer.class_name, **kept)
+        stand_in(layer, f"Keras1{layer.class_name}", **kept)
     elif layer.class_name == "SReLU":
-        stand_in(layer, "SReLU", shared_axes=config["shared_axes"], caps_both_sides=is_theano(context))
+        stand_in(layer, "Keras1SReLU", shared_axes=config["shared_axes"], caps_both_sides=is_theano(context))
     elif layer.class_name == "ParametricSoftplus":
-        stand_in(layer, "ParametricSoftplus", shared_axes=config["shared_axes"])
+        stand_in(layer, "Keras1ParametricSoftplus", shared_axes=config["shared_axes"])
     else:
         return False
     return True
@@ -194,7 +196,7 @@ def batch_norm_modes(layer: Layer, context: Context) -> bool:
         context.assume(f"Layer '{layer.name}' normalises over each batch, so a row's output depends on the others.")
     stand_in(
         layer,
-        "InputNormalization",
+        "Keras1InputNormalization",
         axis=layer.config["axis"],
         per_sample=mode == 1,
         inner_epsilon=epsilon * inner,
@@ -204,7 +206,12 @@ def batch_norm_modes(layer: Layer, context: Context) -> bool:
 
 
 RULES = (
-    Rule("custom_names", "A name that the writer lacked is the user's own, whatever later Keras means by it.", custom_names, is_standalone),
+    Rule(
+        "custom_names",
+        "A name that the writer lacked is the user's own, whatever later Keras means by it.",
+        custom_names,
+        is_standalone,
+    ),
     Rule("keras1_argument_names", "Keras 1 has other names for layers and arguments.", argument_names, is_keras1),
     Rule(
         "keras1_unsaved_ordering",

@@ -50,7 +50,7 @@ def dot_product(layer: Layer, context: Context) -> bool:
     if not is_matmul and not has_larger_floor:
         return False
     floor = (1e-7 if has_larger_floor else 1e-12) if layer.config["normalize"] else None
-    stand_in(layer, "Product", axes=layer.config["axes"], is_matmul=is_matmul, normalize_floor=floor)
+    stand_in(layer, "BatchProduct", axes=layer.config["axes"], is_matmul=is_matmul, normalize_floor=floor)
     return True
 
 

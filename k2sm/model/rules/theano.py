@@ -43,6 +43,8 @@ def convolution_padding(layer: Layer, context: Context) -> bool:
     mode, rates = config["padding"], _per_axis(config, "dilation_rate")
     spans = [(width - 1) * rate + 1 for width, rate in zip(config["kernel_size"], rates)]
     sides = [_sides(mode, span) for span in spans]
+    if name.startswith("Separable"):  # Keras did not cut an even kernel's result to size here
+        sides = [(start, start) for start, _ in sides]
     # The recurrent convolution is always `same`. With a last tap of zero, an even kernel needs no other padding.
     added = [int(is_recurrent and width % 2 == 0) for width in config["kernel_size"]]
     is_centred = all(span % 2 for span in spans) and set(_per_axis(config, "strides")) == {1}
@@ -136,7 +138,7 @@ def _border(owner: Layer, sides: Sides, fill: float = 0.0, has_steps: bool = Fal
     """A layer that pads the owner's spatial axes or, with negative amounts, crops them."""
     channels_first = owner.config.get("data_format") == "channels_first"
     sides = [(0, 0), *sides] if channels_first else [*sides, (0, 0)]
-    return new_layer(owner, "Border", sides=[(0, 0)] * (1 + has_steps) + sides, fill=fill)
+    return new_layer(owner, "PadOrCrop", sides=[(0, 0)] * (1 + has_steps) + sides, fill=fill)
 
 
 def _surround(holder: Layer, before: Sequence[Layer] = (), after: Sequence[Layer] = ()) -> None:
@@ -148,7 +150,9 @@ def _surround(holder: Layer, before: Sequence[Layer] = (), after: Sequence[Layer
 
 
 RULES = (
-    Rule("theano_flipped_kernels", "Theano flips convolution kernels, but not depthwise ones.", flip_kernels, is_theano),
+    Rule(
+        "theano_flipped_kernels", "Theano flips convolution kernels, but not depthwise ones.", flip_kernels, is_theano
+    ),
     Rule(
         "theano_convolution_padding",
         "Theano pads strided and even convolutions differently, and has `full` padding.",

@@ -1,0 +1,185 @@
+"""What `import keras` and `import tensorflow` give inside the user's custom objects.
+
+Each module is a view: a list of real modules that is searched in turn, under the paths of every release.
+Keras's inner modules are reached here, and only when the user's own source names them.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import importlib
+import inspect
+import re
+from types import ModuleType, SimpleNamespace
+from typing import Any, Callable, Sequence
+
+import numpy as np
+import tensorflow as tf
+
+from k2sm.model import old_names, stack
+from k2sm.model.stack import Kit
+from k2sm.source.description import Writer
+
+_KERAS_PATH = re.compile(r"^(tf_keras|tensorflow(\.compat\.v\d|\.python|\.contrib)?\.keras)(\.python\.keras)?(?=\.|$)")
+# Modules that later releases merged or moved, by the package that held them.
+_OLD_MODULES = {
+    "keras": "engine initializations legacy objectives",
+    "keras.backend": "common tensorflow_backend theano_backend",
+    "keras.engine": "base_layer input_layer input_spec network sequential topology training",
+    "keras.layers": """advanced_activations convolutional convolutional_recurrent core embeddings local merge noise
+        normalization pooling recurrent wrappers""",
+    "keras.legacy": "interfaces layers",
+    "keras.utils": "conv_utils generic_utils layer_utils np_utils tf_utils",
+}
+_NUMPY_ALIASES = SimpleNamespace(float=float, int=int, bool=bool, object=object, complex=complex, str=str)
+_ABSENT = object()
+
+
+class _View(ModuleType):
+    """A module whose attributes are found when they are asked for."""
+
+    def __init__(self, path: str, find: Callable[[str], Any], sources: Sequence[Any]) -> None:
+        super().__init__(path)
+        self.__find, self.__sources = find, sources
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "__all__":
+            return [one for source in self.__sources for one in dir(source) if not one.startswith("_")]
+        value = _ABSENT if name.startswith("__") and name != "__version__" else self.__find(name)
+        if value is _ABSENT:
+            raise AttributeError(f"module '{self.__name__}' has no attribute '{name}'")
+        return value
+
+
+class OldImports:
+    def __init__(self, kit: Kit, writer: Writer) -> None:
+        self.kit = kit
+        self.registered: dict[str, Any] = {}  # kept apart from Keras's own registry, which outlives a job
+        self._names = old_names.names_of_era(kit, writer, self.registered)
+        self._views: dict[str, ModuleType] = {}
+        self._given: dict[int, Any] = {}
+        first, second = tf.compat.v2, tf.compat.v1
+        if old_names.ran_on_tensorflow_1(writer) or (stack.is_reference_stack() and writer.version < (2, 3)):
+            first, second = second, first
+        self._tensorflows = [first, second, tf]
+
+    def answers_for(self, package: str) -> bool:
+        return package in ("keras", "tf_keras", "tensorflow", "numpy", "theano")
+
+    def has_given(self, value: Any) -> bool:
+        """Whether a value came from here, and so is not the user's own."""
+        return id(value) in self._given
+
+    def module(self, path: str, wanted: Sequence[str]) -> Any:
+        """Answer an import statement. A name that is gone fails when it is used, since many never are."""
+        package = path.partition(".")[0]
+        if package == "numpy":
+            return self._view("numpy") if path == "numpy" or not wanted else importlib.import_module(path)
+        view = self._view(package)
+        for part in path.split(".")[1:]:
+            inner = self._view(f"{view.__name__}.{part}")
+            if not isinstance(getattr(view, part, None), ModuleType):
+                setattr(view, part, inner)
+            view = inner
+        if not wanted:
+            return self._view(package)
+        if "*" in wanted:
+            return view
+        return SimpleNamespace(**{name: self._imported(view, name) for name in wanted})
+
+    def _imported(self, view: ModuleType, name: str) -> Any:
+        path = f"{view.__name__}.{name}"
+        if hasattr(view, name):
+            return getattr(view, name)
+        if any(getattr(source, "__name__", "").endswith(f".{name}") for source in self._sources(path)):
+            return self._view(path)
+        return self._give(old_names.unavailable(path, f"{self.kit.name} does not have it"))
+
+    def _view(self, path: str) -> ModuleType:
+        path = _KERAS_PATH.sub("keras", path)
+        if path not in self._views:
+            sources = [source for source in self._sources(path) if source is not None]
+            self._views[path] = _View(path, functools.partial(self._find, path, sources), sources)
+        return self._views[path]
+
+    def _sources(self, path: str) -> list[Any]:
+        package, *parts = path.split(".")
+        if package == "numpy":
+            return [_NUMPY_ALIASES, np]
+        if package == "theano":
+            return []
+        if package == "tensorflow":
+            public = [_walk(root, parts) for root in self._tensorflows]
+            if parts[:1] == ["compat"] and len(parts) > 1:  # the source has chosen a version itself
+                public = public[-1:]
+            return public if any(public) else [_real_module(path)]
+        keras = self.kit.keras
+        area = parts[0] if parts else ""
+        sources = [self._names.get("layers" if area in ("engine", "legacy") else area), _walk(keras, parts)]
+        if parts and self.kit.name == stack.KERAS_3:  # tf.keras has more than Keras 3 itself
+            sources.append(_real_module(".".join(["keras._tf_keras.keras", *parts])))
+        inner = {stack.TF_KERAS_1: "tensorflow.python.keras", stack.TF_KERAS_2: "tf_keras.src"}
+        if parts:
+            sources.append(_real_module(".".join([inner.get(self.kit.name, "keras"), *parts])))
+        if area in ("engine", "legacy"):
+            return [*sources, keras.layers, keras.models]
+        return [*sources, getattr(keras, area, None)] if len(parts) > 1 else sources
+
+    def _find(self, path: str, sources: Sequence[Any], name: str) -> Any:
+        inner_path = f"{path}.{name}"
+        if _KERAS_PATH.fullmatch(inner_path) or inner_path in (
+            "keras.backend.tf",
+            "keras.backend.tensorflow_backend.tf",
+        ):
+            return self._view("tensorflow" if name == "tf" else "keras")
+        if name in _OLD_MODULES.get(path, "").split():
+            return self._view(inner_path)
+        found = [value for value in (getattr(source, name, _ABSENT) for source in sources) if value is not _ABSENT]
+        if not found:
+            return _ABSENT
+        if path == "numpy":
+            return found[0]
+        if isinstance(found[0], ModuleType):
+            # A module that another merely imports, as `keras.layers.core` does `K`, is known by its own name.
+            own_name = found[0].__name__.rpartition(".")[2]
+            if own_name == name or name in ("v1", "v2") or path.startswith("tensorflow"):
+                return self._view(inner_path)
+            return self._view("keras.backend") if own_name == "backend" else found[0]
+        if (
+            path.startswith("tensorflow")
+            and len(found) > 1
+            and inspect.isfunction(found[0])
+            and found[0] is not found[1]
+        ):
+            return self._give(_whichever_fits(found[0], found[1]))
+        return self._give(found[0])
+
+    def _give(self, value: Any) -> Any:
+        self._given[id(value)] = value
+        return value
+
+
+def _whichever_fits(preferred: Any, other: Any) -> Any:
+    """Call the other TensorFlow's function where the arguments are its own, as `keep_dims` is TensorFlow 1's."""
+
+    @functools.wraps(preferred)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        try:
+            inspect.signature(preferred).bind(*args, **kwargs)
+        except TypeError:
+            return other(*args, **kwargs)
+        return preferred(*args, **kwargs)
+
+    return call
+
+
+def _walk(root: Any, parts: Sequence[str]) -> Any:
+    found = functools.reduce(lambda module, part: getattr(module, part, None), parts, root)
+    return found if isinstance(found, ModuleType) else None
+
+
+def _real_module(path: str) -> ModuleType | None:
+    with contextlib.suppress(ImportError):
+        return importlib.import_module(path)
+    return None

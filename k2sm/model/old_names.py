@@ -1,0 +1,178 @@
+"""Functions and classes that custom code may import from its own era's Keras, and the building one lacks or changed."""
+
+from __future__ import annotations
+
+import functools
+import re
+from types import SimpleNamespace
+from typing import Any, Callable
+
+import tensorflow as tf
+
+from k2sm.errors import K2smError
+from k2sm.model.layers.standalone import matmul_batch_dot
+from k2sm.model.stack import Kit
+from k2sm.source.description import KERAS1, STANDALONE, Writer
+
+_THEANO_DIFFERS = "Theano computed it differently"
+_ORDERINGS = {"th": "channels_first", "tf": "channels_last", "default": None}
+_KERAS1_ARGUMENTS = {"border_mode": "padding", "filter_dilation": "dilation_rate", "dim": "axis", "std": "stddev"}
+_KERAS1_INITIALIZERS = """glorot_normal glorot_uniform he_normal he_uniform identity lecun_uniform normal one
+    orthogonal uniform zero""".split()
+_KERAS1_REGULARIZERS = "l1 l2 l1l2 activity_l1 activity_l2 activity_l1l2 get".split()
+
+
+def is_standalone(writer: Writer) -> bool:
+    return writer.family in (KERAS1, STANDALONE)
+
+
+def ran_on_tensorflow_1(writer: Writer) -> bool:
+    """Keras 2.3 and tf.keras ran on both, and their files do not say on which."""
+    return is_standalone(writer) and writer.version < (2, 3)
+
+
+def unavailable(name: str, reason: str) -> type:
+    """A stand-in that can be imported and subclassed, and refuses to be called."""
+
+    def refuse(cls: type, *args: Any, **kwargs: Any) -> Any:
+        raise K2smError(f"The custom objects use {name}, but {reason}.", "Rewrite that part of their source.")
+
+    return type(name.rpartition(".")[2], (), {"__new__": refuse})
+
+
+def names_of_era(kit: Kit, writer: Writer, registered: dict[str, Any]) -> dict[str, Any]:
+    """Return what takes precedence over the building Keras, by its package under `keras`."""
+    registry = _registry(registered)
+    names = {"utils": dict(registry), "saving": registry, "layers": {}, "backend": {}}
+    if is_standalone(writer):
+        names["layers"] = _layers(kit, writer)
+        names["backend"] = _backend(kit, writer)
+    if writer.family == KERAS1:
+        initializers = {name: _keras1_initializer(kit, name) for name in _KERAS1_INITIALIZERS}
+        names["initializations"] = {**initializers, "get": lambda identifier, **_: _keras1_initializer(kit, identifier)}
+        # Neither acts at inference, and Keras 1 saves both in a form that no later Keras reads.
+        names["regularizers"] = dict.fromkeys(_KERAS1_REGULARIZERS, lambda *args, **kwargs: None)
+        names["constraints"] = {"get": lambda *args, **kwargs: None}
+        names["utils"]["conv_output_length"] = _conv_output_length
+    return {package: SimpleNamespace(**members) for package, members in names.items()}
+
+
+def _registry(registered: dict[str, Any]) -> dict[str, Any]:
+    def register_keras_serializable(package: str = "Custom", name: str | None = None) -> Callable[[Any], Any]:
+        def register(thing: Any) -> Any:
+            registered[f"{package}>{name or thing.__name__}"] = thing
+            registered.setdefault(name or thing.__name__, thing)
+            return thing
+
+        return register
+
+    return {"get_custom_objects": lambda: registered, "register_keras_serializable": register_keras_serializable}
+
+
+def _layers(kit: Kit, writer: Writer) -> dict[str, Any]:
+    layers = kit.keras.layers
+    names = {"_Merge": layers.Add.__base__, "_Conv": layers.Conv2D.__base__, "Container": kit.keras.Model}
+    for name in ("LSTM", "LSTMCell", "GRU", "GRUCell"):
+        defaults: dict[str, Any] = {"reset_after": False} if "GRU" in name else {}
+        if writer.version < (2, 3):
+            defaults["recurrent_activation"] = "hard_sigmoid"
+        names[name] = _with_defaults(getattr(layers, name), defaults)
+    changed = ""
+    if writer.family == KERAS1:
+        changed, reason = r".*Conv.*|.*Pooling[123]D|BatchNormalization", "Keras 1 gave it other arguments"
+    elif writer.backend == "theano":
+        changed, reason = r".*Conv.*|(Max|Average)Pooling\dD", _THEANO_DIFFERS
+    names.update({name: unavailable(name, reason) for name in [*names, *dir(layers)] if re.fullmatch(changed, name)})
+    return names
+
+
+def _with_defaults(base: Any, defaults: dict[str, Any]) -> Any:
+    def __init__(self: Any, *args: Any, **config: Any) -> None:
+        positional = ("units", "activation", "recurrent_activation")[: len(args)]
+        base.__init__(self, *args, **{**{key: defaults[key] for key in defaults if key not in positional}, **config})
+
+    return type(base.__name__, (base,), {"__init__": __init__})
+
+
+def _backend(kit: Kit, writer: Writer) -> dict[str, Any]:
+    backend = kit.keras.backend
+
+    def variable(value: Any, dtype: Any = None, name: str | None = None, constraint: Any = None) -> Any:
+        # keras 2.3's own function would make a real variable, which cannot be frozen.
+        return tf.Variable(tf.cast(value, dtype or backend.floatx()), name=name)
+
+    def filled(fill: Callable[..., Any]) -> Callable[..., Any]:
+        def make(shape: Any, dtype: Any = None, name: str | None = None) -> Any:
+            value = fill(shape, dtype or backend.floatx())
+            return variable(value, dtype, name) if value.shape.is_fully_defined() else value
+
+        return make
+
+    def drawn(shape: Any, *args: Any, dtype: Any = None, name: str | None = None, **kwargs: Any) -> Any:
+        return new_weight(shape, name, dtype or backend.floatx())
+
+    names = {
+        "variable": variable,
+        "zeros": filled(tf.zeros),
+        "ones": filled(tf.ones),
+        "random_uniform_variable": drawn,
+        "random_normal_variable": drawn,
+        "image_dim_ordering": lambda: "tf" if backend.image_data_format() == "channels_last" else "th",
+        "_BACKEND": "tensorflow",
+        "_to_tensor": tf.convert_to_tensor,
+    }
+    if writer.backend != "theano" and writer.version < (2, 2, 5):
+        names["batch_dot"] = matmul_batch_dot
+    if writer.family == KERAS1:
+        for name in ("expand_dims", "pool2d", "pool3d", "random_normal"):
+            names[name] = _with_keras1_arguments(getattr(backend, name))
+        names["conv2d"] = _with_keras1_arguments(functools.partial(_keras1_conv2d, backend))
+    if writer.backend == "theano":
+        differing = (name for name in dir(backend) if re.fullmatch(r"(\w+_)?conv\dd(_transpose)?", name))
+        names.update({name: unavailable(f"K.{name}", _THEANO_DIFFERS) for name in differing})
+        for name in ("pool2d", "pool3d"):
+            names[name] = functools.partial(_theano_pool, names.get(name, getattr(backend, name)))
+    return names
+
+
+def _theano_pool(pool: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    if any(isinstance(one, str) and one == "same" for one in (*args, *kwargs.values())):
+        unavailable("`same` pooling", _THEANO_DIFFERS)()
+    return pool(*args, **kwargs)
+
+
+def _with_keras1_arguments(function: Callable[..., Any]) -> Callable[..., Any]:
+    def call(*args: Any, image_shape: Any = None, filter_shape: Any = None, **kwargs: Any) -> Any:
+        kwargs = {_KERAS1_ARGUMENTS.get(key, key): value for key, value in kwargs.items()}
+        if "dim_ordering" in kwargs:
+            kwargs["data_format"] = _ORDERINGS[kwargs.pop("dim_ordering")]
+        return function(*args, **kwargs)
+
+    return call
+
+
+def _keras1_conv2d(backend: Any, x: Any, kernel: Any, *args: Any, **kwargs: Any) -> Any:
+    filters_first = kwargs.get("data_format") == "channels_first"
+    return backend.conv2d(x, tf.transpose(kernel, (2, 3, 1, 0)) if filters_first else kernel, *args, **kwargs)
+
+
+def _keras1_initializer(kit: Kit, identifier: Any) -> Callable[..., Any]:
+    """Keras 1's initialisers return variables. The file supplies the values, so one serves for all."""
+    if callable(identifier):
+        return identifier
+
+    def initializer(shape: Any, *args: Any, name: str | None = None, **kwargs: Any) -> Any:
+        return new_weight(shape, name, kit.keras.backend.floatx())
+
+    initializer.__name__ = str(identifier)
+    return initializer
+
+
+def new_weight(shape: Any, name: str | None, dtype: Any) -> Any:
+    """A variable without a value: the file has one for it, or the model is refused."""
+    return tf.Variable(name=name, shape=[int(size) for size in shape], dtype=dtype)
+
+
+def _conv_output_length(length: int | None, width: int, mode: str, stride: int, dilation: int = 1) -> int | None:
+    change = {"same": 0, "valid": -1, "full": 1}[mode] * (width - 1) * dilation
+    return None if length is None else -(-(length + change) // stride)
