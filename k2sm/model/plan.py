@@ -23,6 +23,7 @@ class Plan:
     floatx: str
     rules: list[str]
     assumptions: list[str]
+    behaviours: list[str]
 
 
 def make_plan(source: Source) -> Plan:
@@ -42,7 +43,8 @@ def make_plan(source: Source) -> Plan:
                 "Save the model with a dense input.",
             )
         layer.config["dtype"] = layer.config["dtype"] or context.floatx
-    return Plan(source, context.builder, context.floatx, rules, source.assumptions + context.assumptions)
+    assumptions = source.assumptions + context.assumptions
+    return Plan(source, context.builder, context.floatx, rules, assumptions, sorted(context.behaviours))
 
 
 def _floatx(model: Model) -> str:

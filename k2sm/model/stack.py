@@ -27,6 +27,7 @@ USE_CURRENT_STACK = (
     "Install k2sm under Python 3.10 or later (`python3 -m pip install .`), which brings current "
     "TensorFlow; its exports run on TensorFlow 1.15 as well."
 )
+ATTENTION_SCORES_METHOD = "_apply_scores"
 _TENSORFLOW_PACKAGES = ("tensorflow", "tensorflow-cpu", "tensorflow-gpu", "tensorflow-macos", "tf-nightly")
 
 
@@ -116,6 +117,11 @@ def building(kit: Kit, floatx: str) -> Iterator[None]:
             if policies.global_policy().name != floatx:
                 undo.callback(policies.set_global_policy, policies.global_policy())
                 policies.set_global_policy(floatx)
+        if kit.name in (TF_KERAS_1, TF_KERAS_2):
+            # No Keras model is made of the layers, so plain ops between them need not become layers too.
+            package = "tf_keras.src" if kit.name == TF_KERAS_2 else "tensorflow.python.keras"
+            utilities = importlib.import_module(f"{package}.engine.base_layer_utils")
+            patch(undo, utilities, "needs_keras_history", lambda *args, **kwargs: False)
         if kit.name == KERAS_3:
             _isolate_keras3_state(kit, undo)
         for method in ("add_loss", "add_metric", "add_update"):
@@ -180,6 +186,25 @@ def _isolate_keras3_state(kit: Kit, undo: contextlib.ExitStack) -> None:
         return tf.random.uniform([2], maxval=2**31 - 1, dtype=generator.state.dtype)
 
     patch(undo, kit.keras.random.SeedGenerator, "next", next_seed)
+
+
+def mask_of(tensor: Any) -> Any:
+    return getattr(tensor, "_keras_mask", None)
+
+
+def with_mask(tensor: Any, mask: Any) -> Any:
+    if mask is not None:
+        tensor._keras_mask = mask
+    return tensor
+
+
+def with_mask_of(original: Any, tensor: Any) -> Any:
+    return with_mask(tensor, mask_of(original))
+
+
+def fold_steps(time_distributed: Any) -> None:
+    """tf.keras loops over the steps of a layer that is not its own, which treats masked steps differently."""
+    time_distributed._always_use_reshape = True
 
 
 def own_weights(layer: Any) -> list[Any]:

@@ -11,13 +11,17 @@ import tensorflow as tf
 
 from k2sm.arrays import LazyArray
 from k2sm.errors import K2smError
-from k2sm.model import stack
+from k2sm.model import stack, vocabulary
 from k2sm.model.binding import bind
+from k2sm.model.layers.base import layer_class
+from k2sm.model.layers.behaviours import BEHAVIOURS
 from k2sm.model.layers.factory import LayerFactory
+from k2sm.model.layers.wrappers import WrappedModel, with_training
+from k2sm.model.layout import channels_from_end, channels_to_end
 from k2sm.model.naming import UniqueNames, graph_name
 from k2sm.model.plan import Plan
 from k2sm.model.weights import Weight, WeightFactory, constant_value
-from k2sm.source.description import RETURNED_STATE, Call, Layer, Model, Port, leaves, map_leaves
+from k2sm.source.description import KERAS3, RETURNED_STATE, TF_KERAS, Call, Layer, Model, Port, leaves, map_leaves
 
 # Keras has global settings, so one model is built at a time.
 _ONE_BUILD = threading.Lock()
@@ -63,6 +67,8 @@ def trace(plan: Plan, custom_objects: dict[str, Any], trust_code: bool) -> Trace
     with _ONE_BUILD, contextlib.ExitStack() as scopes:
         scopes.callback(stack.restore_eager_classes, kit)
         scopes.enter_context(stack.building(kit, plan.floatx))
+        for name in plan.behaviours:
+            BEHAVIOURS[name](kit, scopes)
         scopes.enter_context(graph.as_default())
         scopes.enter_context(tf.variable_creator_scope(weights))
         scopes.enter_context(kit.keras.utils.custom_object_scope(custom_objects))
@@ -120,13 +126,33 @@ def _blaming(layer: Layer) -> Iterator[None]:
         ) from error
 
 
+def _wraps_model(layer: Layer) -> bool:
+    return any(one.model or _wraps_model(one) for one in layer.inner_layers())
+
+
+def _conformed(tensor: Any, input_layer: Layer) -> Any:
+    """A nested model casts to the dtype of its input, and adds or drops a last axis of size one to suit it."""
+    shape, dtype, result = input_layer.config["shape"], input_layer.config["dtype"], tensor
+    if not input_layer.has_saved_class or shape is None or tensor.shape.rank is None:
+        return tensor
+    if len(tensor.shape) == len(shape) + 1 and tensor.shape.as_list()[-1] == 1:
+        result = tf.squeeze(tensor, -1)
+    elif len(tensor.shape) == len(shape) - 1 and shape[-1] == 1:
+        result = tf.expand_dims(tensor, -1)
+    if dtype and "string" not in (dtype, tensor.dtype.name):
+        result = tf.cast(result, dtype)
+    return stack.with_mask_of(tensor, result)
+
+
 class _Tracer:
     def __init__(self, factory: LayerFactory, result: Trace) -> None:
         self.factory = factory
         self.kit = factory.kit
         self.trace = result
         self.built: dict[Layer, Any] = {}
+        self.wrappers: dict[Layer, Any] = {}  # around models, whose own layers hold the weights
         self.scopes = UniqueNames()
+        self.training = False  # as the call of the enclosing model has it
 
     def run_top_level(self, model: Model) -> None:
         for call in model.inputs:
@@ -174,31 +200,59 @@ class _Tracer:
     def _call(self, layer: Layer, args: list[Any], kwargs: dict[str, Any], path: str | None, scope: str) -> Any:
         if layer.model:
             return self._call_model(layer.model, args, kwargs, path, scope)
-        if layer not in self.built:
-            self.built[layer] = self.factory.make(layer, lambda nested: self._wrapped_model(nested, args[0]))
-            if any(one.model for one in layer.inner_layers()):
-                return self._invoke(self.built.pop(layer), args, kwargs)  # its model's layers hold the weights
+        axis = layer.channel_axis
+        if axis is None:
+            return self._call_layer(layer, args, kwargs)
+        args, kwargs = map_leaves(lambda value: channels_to_end(value, axis), [args, kwargs])
+        return map_leaves(lambda value: channels_from_end(value, axis), self._call_layer(layer, args, kwargs))
+
+    def _call_layer(self, layer: Layer, args: list[Any], kwargs: dict[str, Any]) -> Any:
+        made = self.wrappers if _wraps_model(layer) else self.built
+        if layer not in made:
+            made[layer] = self.factory.make(layer, lambda nested: self._wrapped_model(nested, args[0]))
         if layer.carried_state:
             return self._call_with_state(layer, args, kwargs)
-        return self._invoke(self.built[layer], args, kwargs)
+        return self._invoke(layer, made[layer], args, kwargs)
 
-    def _invoke(self, built: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
-        is_layer = hasattr(built, "call")
-        if is_layer and kwargs.get("training") is None and "training" in self.kit.call_argument_names(built):
-            kwargs = {**kwargs, "training": False}
-        return built(*args, **kwargs)
+    def _training(self, kwargs: dict[str, Any]) -> Any:
+        return self.training if kwargs.get("training") is None else kwargs["training"]
+
+    def _invoke(self, layer: Layer, built: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
+        if not hasattr(built, "call") or layer.is_operation:
+            return built(*args, **kwargs)
+        if "training" in self.kit.call_argument_names(built):
+            return built(*args, **{**kwargs, "training": self._training(kwargs)})
+        if vocabulary.is_custom(layer) and self.kit.name != stack.KERAS_2_3:
+            return with_training(self.kit, self._training(kwargs), lambda: built(*args, **kwargs))
+        return built(*args, **{key: value for key, value in kwargs.items() if key != "training"})
 
     def _call_model(self, model: Model, args: list[Any], kwargs: dict[str, Any], path: str | None, scope: str) -> Any:
-        inputs = leaves(args[0] if args else kwargs["inputs"])
+        given = args[0] if args else kwargs["inputs"]
+        names = [call.layer.name for call in model.inputs]
+        inputs = (
+            [given[name] for name in names] if isinstance(given, dict) and set(names) <= set(given) else leaves(given)
+        )
+        masks = leaves(kwargs.get("mask"))
+        for number, mask in enumerate(masks if len(masks) == len(inputs) else []):
+            if mask is not None:
+                inputs[number] = stack.with_mask(tf.identity(inputs[number]), mask)
+        if self.factory.writer.family in (TF_KERAS, KERAS3) and self.factory.writer.version >= (2, 3):
+            inputs[: len(names)] = [_conformed(tensor, call.layer) for tensor, call in zip(inputs, model.inputs)]
+        outer, self.training = self.training, self._training(kwargs)
         results = self._run(model, inputs, path, scope)
+        self.training = outer
         return results[0] if len(results) == 1 else results
 
     def _wrapped_model(self, layer: Layer, sequences: Any) -> Any:
-        """Build the Keras model that TimeDistributed applies to each step."""
-        assert layer.model
-        steps = [self.kit.keras.Input(shape=one.shape.as_list()[2:], dtype=one.dtype.name) for one in leaves(sequences)]
-        outputs = self._call_model(layer.model, [steps], {}, None, "")
-        return self.kit.keras.Model(steps[0] if len(steps) == 1 else steps, outputs)
+        """Make the layer that TimeDistributed applies to each step."""
+        model = layer.model
+        assert model
+
+        def run(inputs: Any, mask: Any, training: Any) -> Any:
+            return self._call_model(model, [inputs], {"mask": mask, "training": training}, None, "")
+
+        dtypes = [one.dtype for one in leaves(sequences)]
+        return layer_class(WrappedModel)(self.kit)(name=graph_name(layer.name), run=run, input_dtypes=dtypes)
 
     def _call_with_state(self, layer: Layer, args: list[Any], kwargs: dict[str, Any]) -> Any:
         """Turn a stateful RNN's state into inputs and outputs, so that the caller carries it."""
@@ -209,7 +263,7 @@ class _Tracer:
             )
         built = self.built[layer]
         # A first call, which nothing uses, shows the shapes of the states.
-        probe = self._invoke(built, args, kwargs)
+        probe = self._invoke(layer, built, args, kwargs)
         count = 2 if layer.config.get("merge_mode", "") is None else 1
         batch = args[0].shape.as_list()[0]
         inputs = []
@@ -217,7 +271,7 @@ class _Tracer:
             name = f"{layer.name}_state_{number}"
             inputs.append(self._placeholder(name, [batch, *state.shape.as_list()[1:]], state.dtype))
             self.trace.state_inputs.append(Named(name, inputs[-1]))
-        result = leaves(self._invoke(built, args, {**kwargs, "initial_state": inputs}))
+        result = leaves(self._invoke(layer, built, args, {**kwargs, "initial_state": inputs}))
         for number, state in enumerate(result[count:]):
             self.trace.state_outputs.append(Named(f"{layer.name}_next_state_{number}", state))
         if layer.carried_state == RETURNED_STATE:

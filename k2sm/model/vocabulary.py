@@ -37,10 +37,18 @@ _ACTIVATIONS = re.compile(
 )
 _RUNS_FOREIGN_CODE = ("TFSMLayer", "KerasLayer", "TorchModuleWrapper", "JaxLayer", "FlaxLayer")
 ACTIVATION_KEYS = ("activation", "recurrent_activation", "inner_activation")
+TEXT_STEPS = ("lower", "strip_punctuation", "lower_and_strip_punctuation", "whitespace", "character")
 
 
 def is_builtin_layer(class_name: str) -> bool:
     return bool(_LAYERS.fullmatch(class_name))
+
+
+def is_custom(layer: Layer) -> bool:
+    """Whether the layer's code has to come from the user."""
+    if layer.model or layer.is_operation or layer.class_name in CODE_LAYERS:
+        return False
+    return ">" in layer.class_name or (layer.has_saved_class and not is_builtin_layer(layer.class_name))
 
 
 def custom_object(name: str, custom_objects: Mapping[str, Any]) -> Any:
@@ -79,10 +87,14 @@ def require_known(model: Model, custom_objects: Mapping[str, Any], also_missing:
 def _foreign_names(layer: Layer) -> Iterator[str]:
     if layer.model or layer.is_operation or layer.class_name in CODE_LAYERS:
         return
-    if not is_builtin_layer(layer.class_name):
+    if is_custom(layer):
         yield layer.class_name
         return
-    for key in ACTIVATION_KEYS:
+    for key in ("standardize", "split") if layer.class_name == "TextVectorization" else ():
+        name = function_name(layer.config.get(key))
+        if name and name not in TEXT_STEPS:
+            yield name
+    for key in ACTIVATION_KEYS if layer.has_saved_class else ():
         saved = layer.config.get(key)
         name = function_name(saved)
         if name and not _ACTIVATIONS.fullmatch(name):

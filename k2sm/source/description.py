@@ -56,6 +56,13 @@ class Layer:
     is_operation: bool = False
     assets: dict[str, bytes] = field(default_factory=dict)  # files that a `.keras` archive holds for it
     carried_state: str | None = None
+    saved_class: str | None = None  # None for a layer that a rule made
+    channel_axis: int | None = None  # where the channels are outside a layer that is built for channels_last
+
+    @property
+    def has_saved_class(self) -> bool:
+        """Whether the file names this class, so that it is Keras's or the user's, and not a rule's choice."""
+        return self.class_name.rpartition(">")[2] == (self.saved_class or "").rpartition(">")[2]
 
     def inner_layers(self) -> list[Layer]:
         return [one for held in self.inner.values() for one in (held if isinstance(held, list) else [held])]

@@ -80,6 +80,7 @@ class _Reader:
             config = {"layers": config}
         config = dict(config)
         layer = Layer(str(entry.get("name") or config.get("name") or class_name.lower()), class_name, config)
+        layer.saved_class = class_name
         if "input_layers" in config:
             layer.model = self._functional(layer.name, config)
         elif class_name == "Sequential":
@@ -172,13 +173,17 @@ def _input_of(layer: Layer, name: str | None = None) -> Call:
     dtype = config.get("input_dtype") or config.get("dtype")
     call = input_call(name or f"{layer.name}_input", shape, dtype_name(dtype))
     call.layer.config.update({key: True for key in ("sparse", "ragged") if layer.config.get(key)})
+    call.layer.saved_class = layer.class_name if layer.class_name == "InputLayer" else None
     return call
 
 
 def dtype_name(dtype: Any) -> str | None:
     """The name of a dtype or of a dtype policy, which a config gives as a string or as an object."""
     if isinstance(dtype, dict):
-        return str(dtype["config"].get("name") or dtype["config"].get("mode") or dtype["class_name"])
+        config = dtype["config"]
+        if "mode" in config:  # of quantisation
+            return f"{config['mode']}_from_{config['source_name']}"
+        return str(config.get("name") or dtype["class_name"])
     return None if dtype is None else str(dtype)
 
 

@@ -29,6 +29,8 @@ def weight_counts(layer: Layer) -> tuple[int, int] | None:
     affine = bool(config.get("scale", True)) + bool(config.get("center", True))
     if layer.is_operation or _WEIGHTLESS.fullmatch(name):
         return 0, 0
+    if config.get("lora_rank") or isinstance(config.get("activation"), dict) or "backward_layer" in layer.inner:
+        return None
     if _KERNEL_AND_BIAS.fullmatch(name):
         return 1 + bias, 0
     if name.startswith("SeparableConv"):
@@ -39,6 +41,8 @@ def weight_counts(layer: Layer) -> tuple[int, int] | None:
         return affine, 0
     if _BATCH_NORM.fullmatch(name) and not config.get("renorm") and not config.get("mode"):
         return affine, 2
+    if name in ("CuDNNGRU", "CuDNNLSTM"):
+        return 3, 0
     if name in _GATES and "inner_init" not in config:  # Keras 1 has one of several layouts
         return 2 + bias, 0
     if name in ("TimeDistributed", "Bidirectional") and "layer" in layer.inner:

@@ -32,8 +32,9 @@ def in_order(wanted: Sequence[Call]) -> list[Call]:
 def keep_needed(model: Model) -> None:
     """Drop the calls that no output needs, such as those of `add_loss`, here and in nested models."""
     needed = in_order([port.call for port in model.outputs])
-    inputs = set(model.inputs)
-    model.calls = [call for call in needed if call not in inputs]
+    inputs, is_needed = set(model.inputs), set(needed).__contains__
+    # The saved order stays, since a Keras 3 layer can take the mask off a tensor that others read later.
+    model.calls = [call for call in in_order([*filter(is_needed, model.calls), *needed]) if call not in inputs]
     for call in model.calls:
         if call.layer.class_name == "InputLayer":
             raise damaged_config(f"'{call.layer.name}' is used, but is not among the model's inputs")

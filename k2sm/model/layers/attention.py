@@ -55,6 +55,26 @@ class Softmax(StandIn):
         return additive_softmax(inputs, mask, self.options.axis)
 
 
+class Dot(StandIn):
+    """Only the first axis is the batch: the result has each input's other axes in turn."""
+
+    defaults = {"axes": -1, "normalize": False}
+
+    def call(self, inputs: Any) -> Any:
+        axes = [self.options.axes] * 2 if isinstance(self.options.axes, int) else self.options.axes
+        if self.options.normalize:
+            inputs = [tf.math.l2_normalize(one, axis) for one, axis in zip(inputs, axes)]
+        left, right = ([*letters[: len(one.shape) - 1]] for letters, one in zip(("cdefgh", "ijklmn"), inputs))
+        for letters, axis in zip((left, right), axes):
+            letters[axis - 1 if axis > 0 else axis] = "z"
+        kept = "".join(letter for letter in left + right if letter != "z")
+        product = _einsum(f"b{''.join(left)},b{''.join(right)}->b{kept}", *inputs)
+        return product if kept else product[:, None]
+
+    def compute_mask(self, inputs: Any, mask: Any = None) -> None:
+        return None
+
+
 class EinsumDense(StandIn):
     defaults = {"equation": "", "output_shape": (), "bias_axes": None, "activation": None}
 
@@ -83,7 +103,6 @@ class EinsumDense(StandIn):
 class MultiHeadAttention(StandIn):
     defaults = {
         **dict.fromkeys(["num_heads", "key_dim", "value_dim", "output_shape", "attention_axes"]),
-        **dict.fromkeys(["query_shape", "key_shape", "value_shape"]),  # the call gives these too
         "dropout": 0.0,
         "use_bias": True,
     }

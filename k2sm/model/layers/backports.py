@@ -8,12 +8,13 @@ from k2sm.model.layers import attention, convolution, images, normalization
 from k2sm.model.layers.base import StandIn
 from k2sm.source.description import Layer, Writer
 
-_MISSING: dict[str, type[StandIn]] = {
+_ALWAYS: dict[str, type[StandIn]] = {
     "CenterCrop": images.CenterCrop,
     "Conv1DTranspose": convolution.Conv1DTranspose,
     "ConvLSTM1D": convolution.ConvLSTM,
     "ConvLSTM3D": convolution.ConvLSTM,
     "DepthwiseConv1D": convolution.DepthwiseConv1D,
+    "Dot": attention.Dot,  # TensorFlow 1's own has been given another name by now
     "EinsumDense": attention.EinsumDense,
     "GroupNormalization": normalization.GroupNormalization,
     "Identity": images.Identity,
@@ -39,4 +40,4 @@ def backport(layer: Layer, writer: Writer) -> type[StandIn] | None:
         return convolution.GlobalMaxPooling if "Max" in name else convolution.GlobalAveragePooling
     if name == "UpSampling2D" and config.get("interpolation") not in (None, "nearest", "bilinear"):
         return images.UpSampling2D
-    return _MISSING.get(name)
+    return _ALWAYS.get(name)

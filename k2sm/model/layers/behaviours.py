@@ -40,7 +40,7 @@ def relu_keeps_mask(kit: Kit, undo: ExitStack) -> None:
     stack.patch(undo, kit.keras.layers.ReLU, "compute_mask", lambda layer, inputs, mask=None: mask)
 
 
-def softmax_ignores_mask(kit: Kit, undo: ExitStack) -> None:
+def softmax_takes_no_mask(kit: Kit, undo: ExitStack) -> None:
     def call(layer: Any, inputs: Any) -> Any:
         return additive_softmax(inputs, None, layer.axis)
 
@@ -97,7 +97,7 @@ BEHAVIOURS: dict[str, Callable[[Kit, ExitStack], None]] = {
     for change in (
         relu_drops_mask,
         relu_keeps_mask,
-        softmax_ignores_mask,
+        softmax_takes_no_mask,
         softmax_adds_mask,
         attention_ignores_masks,
         attention_leaves_masks,

@@ -169,3 +169,6 @@ class GlobalAveragePooling(GlobalMaxPooling):
             return tf.reduce_mean(inputs, axes, keepdims=True)
         weights = tf.expand_dims(tf.cast(mask, inputs.dtype), 3 - axes[0])
         return tf.reduce_sum(inputs * weights, axes, keepdims=True) / tf.reduce_sum(weights, axes, keepdims=True)
+
+
+LAYERS = {"GroupedConv": layer_class(GroupedConv)}

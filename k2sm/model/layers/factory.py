@@ -8,12 +8,19 @@ from typing import Any, Callable
 from k2sm.errors import K2smError
 from k2sm.model import code, stack, vocabulary
 from k2sm.model.layers import registry
+from k2sm.model.layers.activations import FALLBACKS
+from k2sm.model.layers.backports import backport
+from k2sm.model.layers.base import StandIn, layer_class
+from k2sm.model.layout import in_saved_layout
 from k2sm.model.naming import graph_name
+from k2sm.model.rules.common import TRAINING_SUFFIXES
 from k2sm.model.stack import Kit
 from k2sm.source.description import Layer, Writer
 
 _DATA_CLASSES = ("__numpy__", "__tensor__", "__bytes__")
 _HARMLESS_MODULES = ("builtins", "keras.initializers", "keras.regularizers", "keras.constraints")
+_ELEMENTWISE = ("linear", "relu", "sigmoid", "tanh", "hard_sigmoid", "elu", "selu", "swish", "silu", "gelu")
+_EXPORTED_AS = {"GroupedQueryAttention": "GroupQueryAttention"}
 _BYTECODE_CLASSES = ("Lambda", "__lambda__")
 
 
@@ -29,7 +36,8 @@ class LayerFactory:
         """Return what the tracer calls. `make_model` builds a model that a wrapper holds."""
         if layer.model:
             return make_model(layer)
-        custom_class = vocabulary.custom_object(layer.class_name, self.custom_objects)
+        may_be_custom = layer.has_saved_class or vocabulary.is_custom(layer)
+        custom_class = vocabulary.custom_object(layer.class_name, self.custom_objects) if may_be_custom else None
         if custom_class is None and code.is_code_layer(layer):
             return code.build_code_layer(layer, self.kit, self.writer, self.custom_objects, self.trust_code)
         inner = {
@@ -39,7 +47,12 @@ class LayerFactory:
         if custom_class is not None and not self._is_keras_own(custom_class):
             return self._custom(layer, custom_class, inner)
         config = {key: self._argument(layer, key, value) for key, value in layer.config.items()}
-        return self._builtin_class(layer)(**{**config, **inner, "name": graph_name(layer.name)})
+        if self.kit.name == stack.TF_KERAS_1 and self.writer.version >= (2, 3) and layer.class_name != "Embedding":
+            config["autocast"] = True  # as in TensorFlow 2
+        built = self._builtin_class(layer)(**{**config, **inner, "name": graph_name(layer.name)})
+        if layer.class_name.endswith("TimeDistributed") and isinstance(inner["layer"], StandIn):
+            stack.fold_steps(built)
+        return built
 
     def _is_keras_own(self, cls: Any) -> bool:
         """The user's file holds whatever it imported, such as Dense."""
@@ -47,10 +60,14 @@ class LayerFactory:
 
     def _builtin_class(self, layer: Layer) -> Any:
         name = layer.class_name
+        body = backport(layer, self.writer) if self.kit.name == stack.TF_KERAS_1 else None
+        if body:
+            return layer_class(body)(self.kit)
         if name in registry.LAYERS:
             if name not in self._stand_ins:
                 self._stand_ins[name] = registry.LAYERS[name](self.kit)
             return self._stand_ins[name]
+        name = _EXPORTED_AS.get(name, name)
         cls = getattr(self.kit.keras.layers, name, None) if vocabulary.is_builtin_layer(name) else None
         if cls is None:
             remedy = stack.USE_CURRENT_STACK if stack.is_reference_stack() else "Define it in --custom-objects."
@@ -58,8 +75,12 @@ class LayerFactory:
         return cls
 
     def _argument(self, layer: Layer, key: str, value: Any) -> Any:
+        if key in ("standardize", "split") and layer.class_name == "TextVectorization":
+            return self._text_step(layer, value)
         if key in vocabulary.ACTIVATION_KEYS and value is not None:
-            return self._activation(layer, value)
+            activation = self._activation(layer, value)
+            is_moved = layer.channel_axis and vocabulary.function_name(value) not in _ELEMENTWISE
+            return in_saved_layout(activation, layer.channel_axis) if is_moved and layer.channel_axis else activation
         for entry in _objects_in(value):
             if entry["class_name"] not in _DATA_CLASSES:
                 raise _names_code(layer, entry)
@@ -67,16 +88,30 @@ class LayerFactory:
             return value["config"]["value"]
         return value
 
+    def _text_step(self, layer: Layer, saved: Any) -> Any:
+        if saved is None or saved in vocabulary.TEXT_STEPS:
+            return saved
+        function = vocabulary.custom_object(vocabulary.function_name(saved) or "", self.custom_objects)
+        if function is None:
+            raise _names_code(layer, saved if isinstance(saved, dict) else {"class_name": saved})
+        return function
+
     def _activation(self, layer: Layer, saved: Any) -> Any:
         name = vocabulary.function_name(saved)
         if name is None:  # a layer, such as LeakyReLU, given as an activation
             described = Layer(f"{layer.name}_activation", saved["class_name"], dict(saved["config"]))
-            described.config.pop("dtype", None)
+            described.saved_class = described.class_name
+            described.config = {
+                key: value
+                for key, value in described.config.items()
+                if key != "dtype" and (vocabulary.is_custom(described) or not key.endswith(TRAINING_SUFFIXES))
+            }
             return self.make(described, lambda nested: None)
         function = (
             registry.ACTIVATIONS.get(name)
             or getattr(self.kit.keras.activations, name, None)
             or vocabulary.custom_object(name, self.custom_objects)
+            or FALLBACKS.get(name)
         )
         if function is None:
             raise K2smError(

@@ -6,7 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from k2sm.model.layers.base import StandIn, size_of, sizes
+from k2sm.model.layers.base import StandIn, layer_class, size_of, sizes
 
 
 def resize(images: Any, height: Any, width: Any, method: str = "bilinear") -> Any:
@@ -78,6 +78,13 @@ class CenterCrop(StandIn):
         return tf.cond(fits, lambda: crop_centre(images, *target), lambda: crop_and_resize(images, *target))
 
 
+class CropAndResize(StandIn):
+    defaults = CenterCrop.defaults
+
+    def call(self, inputs: Any) -> Any:
+        return crop_and_resize(self.as_float(inputs), self.options.height, self.options.width)
+
+
 class ResizeAndCrop(StandIn):
     """Scale an image until it just covers the target, then keep its centre."""
 
@@ -88,3 +95,6 @@ class ResizeAndCrop(StandIn):
         rows, columns = size_of(inputs, -3), size_of(inputs, -2)
         covering = tf.maximum(height, width * rows // columns), tf.maximum(width, height * columns // rows)
         return crop_centre(resize(self.as_float(inputs), *covering), height, width)
+
+
+LAYERS = {body.__name__: layer_class(body) for body in (Unchanged, CropAndResize, ResizeAndCrop)}

@@ -50,8 +50,7 @@ class GroupNormalization(StandIn):
         grouped = tf.reshape(inputs, shape[:axis] + split + shape[axis + 1 :])
         mean, variance = tf.compat.v2.nn.moments(grouped, [n for n in range(1, rank + 1) if n != axis], keepdims=True)
         gamma, beta = (
-            None if one is None else tf.reshape(one, split + [1] * (rank - axis - 1))
-            for one in (self.gamma, self.beta)
+            None if one is None else tf.reshape(one, split + [1] * (rank - axis - 1)) for one in (self.gamma, self.beta)
         )
         outputs = tf.nn.batch_normalization(grouped, mean, variance, beta, gamma, self.options.epsilon)
         return tf.reshape(outputs, shape)

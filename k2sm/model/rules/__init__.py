@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from k2sm.errors import K2smError
-from k2sm.model.rules import common, keras1, keras3, standalone, tfkeras, theano
+from k2sm.model.rules import common, keras1, keras3, kernels, masks, preprocessing, standalone, tfkeras, theano
 from k2sm.model.rules.rule import Context, Rule
 from k2sm.source.description import Layer
 
@@ -14,6 +14,9 @@ RULES: tuple[Rule, ...] = (
     *standalone.RULES,
     *tfkeras.RULES,
     *keras3.RULES,
+    *masks.RULES,
+    *preprocessing.RULES,
+    *kernels.RULES,
     *common.RULES,
 )
 

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from k2sm.model import vocabulary
-from k2sm.model.rules.rule import Context, Rule
+from k2sm.model.rules.rule import Context, Rule, is_keras_layer
 from k2sm.source.description import HIDDEN_STATE, RETURNED_STATE, Layer
 from k2sm.source.topology import dtype_name
 
-_TRAINING_SUFFIXES = ("_initializer", "_regularizer", "_constraint")
+TRAINING_SUFFIXES = ("_initializer", "_regularizer", "_constraint")
 _INPUT_KEYS = ("batch_input_shape", "batch_shape", "input_dtype")
 _HALF_PRECISION = ("float16", "bfloat16", "mixed_float16", "mixed_bfloat16")
 
@@ -16,8 +15,8 @@ def drop_training_settings(layer: Layer, context: Context) -> bool:
     if layer.class_name != "InputLayer":
         for key in _INPUT_KEYS:
             layer.config.pop(key, None)
-    if vocabulary.is_builtin_layer(layer.class_name) and not layer.is_operation:
-        layer.config = {key: value for key, value in layer.config.items() if not key.endswith(_TRAINING_SUFFIXES)}
+    if is_keras_layer(layer):
+        layer.config = {key: value for key, value in layer.config.items() if not key.endswith(TRAINING_SUFFIXES)}
     return False
 
 
@@ -30,7 +29,7 @@ def half_precision_as_float32(layer: Layer, context: Context) -> bool:
 
 
 def caller_carries_state(layer: Layer, context: Context) -> bool:
-    recurrent = layer.inner_layers() if layer.class_name == "Bidirectional" else [layer]
+    recurrent = layer.inner_layers() if layer.class_name.endswith("Bidirectional") else [layer]
     if not any(one.config.get("stateful") for one in recurrent):
         return False
     layer.carried_state = RETURNED_STATE if recurrent[0].config.get("return_state") else HIDDEN_STATE

@@ -19,10 +19,10 @@ _GATES = {"LSTM": 4, "GRU": 3}
 
 def _wrapped(layer: Layer) -> list[Layer]:
     """The layers that do a wrapper's work, in the order of their weights, or else the layer itself."""
-    if layer.class_name not in _WRAPPERS:
+    if not layer.class_name.endswith(_WRAPPERS) or "layer" not in layer.inner:
         return [layer]
     held = [layer.inner["layer"]]
-    if layer.class_name == "Bidirectional":
+    if layer.class_name.endswith("Bidirectional"):
         held.append(layer.inner.get("backward_layer", held[0]))
     return [one for inner in held for one in _wrapped(inner)]
 
@@ -57,18 +57,19 @@ def _from_cudnn(gates: int, kernel: LazyArray, recurrent: LazyArray, bias: LazyA
 
 
 def channels_first(layer: Layer, context: Context) -> bool:
-    """Have the tracer move the channels to the end and back. A wrapper is moved as a whole."""
-    for part in _wrapped(layer):
+    """Have the tracer move the channels to the end and back, outside any wrapper."""
+    parts = _wrapped(layer)
+    if parts[0].class_name == "BatchNormalization" and parts[0].config.get("axis") in (1, [1], (1,)):
+        if parts[0] in (layer, layer.inner.get("layer")):
+            parts[0].config["axis"], layer.channel_axis = -1, 1 if parts[0] is layer else 2
+        return False  # axis 1 is also how tf.keras records the last axis of a matrix
+    changed = False
+    for part in parts:
         spatial = _SPATIAL.fullmatch(part.class_name)
         if spatial and part.config.get("data_format") == "channels_first" and not part.is_operation:
-            part.config["data_format"] = "channels_last"
-            layer.channel_axis = part.activation_axis = -1 - int(spatial.group(1))
-    if layer.class_name == "BatchNormalization" and layer.config.get("axis") in (1, [1], (1,)):
-        # Axis 1 is also how tf.keras records the last axis of a matrix, so this alone is not worth a report.
-        if not any(layer in one.inner_layers() for one in context.wrappers):
-            layer.config["axis"], layer.channel_axis = -1, 1
-        return False
-    return layer.channel_axis is not None
+            part.config["data_format"], changed = "channels_last", True
+            layer.channel_axis = part.channel_axis = -1 - int(spatial.group(1))
+    return changed
 
 
 def grouped_convolution(layer: Layer, context: Context) -> bool:
@@ -80,6 +81,10 @@ def grouped_convolution(layer: Layer, context: Context) -> bool:
 
 RULES = (
     Rule("cudnn_as_plain", "CuDNNLSTM and CuDNNGRU are LSTM and GRU with their weights rearranged.", cudnn_as_plain),
-    Rule("channels_first", "channels_first layers run as channels_last between transposes, as CPUs need.", channels_first),
-    Rule("grouped_convolution", "A grouped convolution runs as a depthwise one, or group by group.", grouped_convolution),
+    Rule(
+        "channels_first", "channels_first layers run as channels_last between transposes, as CPUs need.", channels_first
+    ),
+    Rule(
+        "grouped_convolution", "A grouped convolution runs as a depthwise one, or group by group.", grouped_convolution
+    ),
 )

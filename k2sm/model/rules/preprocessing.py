@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from k2sm.errors import K2smError
-from k2sm.model.rules.rule import Context, Rule
-from k2sm.source.description import KERAS3, TF_KERAS, Layer, Port, leaves
+from k2sm.model.rules.rule import Context, Rule, is_keras_layer
+from k2sm.source.description import KERAS3, TF_KERAS, Layer
 from k2sm.source.topology import dtype_name
 
 _AUGMENTATION = re.compile(r"Random(?!Crop|Fourier)\w+|RandAugment|AugMix|CutMix|MixUp|Mosaic")
@@ -20,18 +20,14 @@ _NO_SALT = [0xDECAFCAFFE, 0xDECAFCAFFE]
 _UNREAD_BY_LOOKUPS = ("vocabulary_dtype", "has_input_vocabulary", "has_static_table", "encoding")
 
 
-def _is_trained_on(layer: Layer, context: Context) -> bool:
-    return any(call.kwargs.get("training") for call in context.calls_of(layer))
-
-
 def _become_stand_in(layer: Layer, class_name: str, **options: Any) -> None:
     layer.class_name, layer.config = class_name, {"dtype": layer.config.get("dtype"), **options}
 
 
 def inert_augmentation(layer: Layer, context: Context) -> bool:
-    if not _AUGMENTATION.fullmatch(layer.class_name) or not context.is_builtin(layer):
+    if not _AUGMENTATION.fullmatch(layer.class_name) or not is_keras_layer(layer):
         return False
-    if _is_trained_on(layer, context):
+    if context.may_train(layer):
         return False
     _become_stand_in(layer, "Unchanged", casts=True)
     layer.weights = [weight for weight in layer.weights if weight.dtype.kind == "f"]  # the rest seed it
@@ -39,7 +35,7 @@ def inert_augmentation(layer: Layer, context: Context) -> bool:
 
 
 def fixed_crop(layer: Layer, context: Context) -> bool:
-    if layer.class_name != "RandomCrop" or _is_trained_on(layer, context):
+    if layer.class_name != "RandomCrop" or context.may_train(layer):
         return False
     size, version = {key: layer.config[key] for key in ("height", "width")}, context.writer.version
     if (3, 6) <= version < (3, 8) or layer.config.get("data_format") == "channels_first":
@@ -49,10 +45,8 @@ def fixed_crop(layer: Layer, context: Context) -> bool:
         )
     if version >= (3, 8):
         _become_stand_in(layer, "Unchanged", casts=True)
-    elif version >= (2, 7):
-        _become_stand_in(layer, "Resizing", crop_to_aspect_ratio=True, **size)
     else:
-        _become_stand_in(layer, "ResizeAndCrop", **size)
+        _become_stand_in(layer, "CropAndResize" if version >= (2, 7) else "ResizeAndCrop", **size)
     layer.weights = [weight for weight in layer.weights if weight.dtype.kind == "f"]
     return True
 
@@ -92,7 +86,7 @@ def plain_encoding(layer: Layer, context: Context) -> bool:
 
 def _require_inner(layer: Layer, context: Context, kind: str) -> None:
     """Zeros that are spelled out change nothing for a Dense layer; padding might."""
-    readers = [call.layer for calls in context.every_call().values() for call in calls if _reads(call, layer)]
+    readers = [call.layer for call in context.every_call() if any(port.call.layer is layer for port in call.ports())]
     if kind == "ragged" or not readers or any(one.class_name not in ("Dense", "Concatenate") for one in readers):
         raise K2smError(
             f"Layer '{layer.name}' gives a {kind} tensor, and an export holds dense tensors only.",
@@ -100,12 +94,12 @@ def _require_inner(layer: Layer, context: Context, kind: str) -> None:
         )
 
 
-def _reads(call: Any, layer: Layer) -> bool:
-    return any(isinstance(leaf, Port) and leaf.call.layer is layer for leaf in leaves(call.args))
-
-
 def unsalted_hash(layer: Layer, context: Context) -> bool:
-    if layer.class_name != "Hashing" or context.writer.version >= (2, 6) or list(layer.config["salt"] or []) != _NO_SALT:
+    if (
+        layer.class_name != "Hashing"
+        or context.writer.version >= (2, 6)
+        or list(layer.config["salt"] or []) != _NO_SALT
+    ):
         return False
     layer.config["salt"] = None
     return True

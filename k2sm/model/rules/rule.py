@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 from typing import Any, Callable, Sequence
 
+from k2sm.lambdas import CODE_LAYERS
+from k2sm.model import vocabulary
 from k2sm.source.description import Call, Layer, Model, Port, Writer, input_call
 
 
@@ -15,7 +17,9 @@ class Context:
     model: Model
     floatx: str
     assumptions: list[str] = field(default_factory=list)
+    behaviours: set[str] = field(default_factory=set)  # names in k2sm.model.layers.behaviours
     _calls: dict[Layer, list[Call]] | None = None
+    _has_masks: bool | None = None
 
     def assume(self, text: str) -> None:
         """Record a choice that the file cannot settle; reports show it."""
@@ -23,12 +27,41 @@ class Context:
             self.assumptions.append(text)
 
     def calls_of(self, layer: Layer) -> list[Call]:
+        return self._calls_by_layer().get(layer, [])
+
+    def every_call(self) -> list[Call]:
+        return [call for calls in self._calls_by_layer().values() for call in calls]
+
+    def _calls_by_layer(self) -> dict[Layer, list[Call]]:
         if self._calls is None:
             self._calls = {}
             for model in [self.model, *(one.model for one in self.model.walk() if one.model)]:
                 for call in model.calls:
                     self._calls.setdefault(call.layer, []).append(call)
-        return self._calls.get(layer, [])
+        return self._calls
+
+    def may_train(self, layer: Layer) -> bool:
+        """Whether the layer, or a model or wrapper around it, is called with training=True."""
+        return any(layer in call.layer.walk() for call in self.every_call() if call.kwargs.get("training"))
+
+    def has_masks(self) -> bool:
+        """Whether a mask may arise anywhere in the model."""
+        if self._has_masks is None:
+            self._has_masks = any(map(_may_make_mask, self.model.walk())) or any(
+                call.kwargs.get("mask") is not None for call in self.every_call()
+            )
+        return self._has_masks
+
+
+def _may_make_mask(layer: Layer) -> bool:
+    asks = layer.config.get("mask_zero") or layer.config.get("mask")
+    return bool(asks) or layer.class_name == "Masking" or vocabulary.is_custom(layer)
+
+
+def is_keras_layer(layer: Layer) -> bool:
+    """Whether a layer is one of Keras's own, or a stand-in for one."""
+    is_code = layer.is_operation or layer.class_name in CODE_LAYERS
+    return not (layer.model or is_code or vocabulary.is_custom(layer))
 
 
 @dataclass(frozen=True)

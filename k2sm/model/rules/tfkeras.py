@@ -2,6 +2,214 @@
 
 from __future__ import annotations
 
-from k2sm.model.rules.rule import Rule
+import re
+from typing import Any
 
-RULES: tuple[Rule, ...] = ()
+from k2sm.errors import K2smError
+from k2sm.model import stack
+from k2sm.model.rules.eras import CUSTOM, stand_in
+from k2sm.model.rules.rule import Context, Rule, is_keras_layer
+from k2sm.source.description import KERAS3, TF_KERAS, Layer
+
+_SHARED_VERSION = (2, 2, 4)  # of TensorFlow 1.13 to 2.1
+# Keys that tf.keras 1.15 lacks, with the value at which each changes nothing.
+_LATER_DEFAULTS: dict[str, Any] = {
+    "groups": 1,
+    "keepdims": False,
+    "sparse": False,
+    "synchronized": False,
+    "robust_masking": False,
+    "softmax_robust_masking": False,
+}
+_ATTENTION_SHAPES = ("query_shape", "key_shape", "value_shape")
+# A key that Keras's own layer of each name always saves.
+_TELLING_KEYS = {
+    **dict.fromkeys(["Attention", "AdditiveAttention"], "use_scale"),
+    **dict.fromkeys(["LayerNormalization", "GroupNormalization"], "gamma_initializer"),
+    **dict.fromkeys(["Normalization", "RMSNormalization", "UnitNormalization"], "axis"),
+    "GroupedQueryAttention": "num_key_value_heads",
+    "MultiHeadAttention": "attention_axes",
+    "SpectralNormalization": "power_iterations",
+}
+
+
+def _is_tf_keras(context: Context) -> bool:
+    return context.writer.family == TF_KERAS
+
+
+def _is_early(context: Context) -> bool:
+    return _is_tf_keras(context) and context.writer.version <= _SHARED_VERSION
+
+
+def _is_tensorflow_1(layers: list[Layer]) -> bool:
+    """Only TensorFlow 1's initialisers have a dtype."""
+    saved = [value for layer in layers for key, value in layer.config.items() if key.endswith("_initializer")]
+    return any(isinstance(one, dict) and "dtype" in one.get("config", {}) for one in saved)
+
+
+def namesake_is_custom(layer: Layer, context: Context) -> bool:
+    """People wrote their own layers of these names, long before Keras did and since."""
+    key = _TELLING_KEYS.get(layer.class_name)
+    if key is None or key in layer.config or layer.is_operation:
+        return False
+    layer.class_name = CUSTOM + layer.class_name
+    return True
+
+
+def matmul_dot(layer: Layer, context: Context) -> bool:
+    if layer.class_name != "Dot" or not _is_tensorflow_1(context.model.walk()):
+        return False
+    floor = 1e-12 if layer.config["normalize"] else None
+    stand_in(layer, "BatchProduct", axes=layer.config["axes"], is_matmul=True, normalize_floor=floor)
+    return True
+
+
+def virtual_batches(layer: Layer, context: Context) -> bool:
+    """Keras saves the axis that it has after splitting the batch, and stores the weights with that rank."""
+    if layer.class_name != "BatchNormalization" or not layer.config.pop("virtual_batch_size", None):
+        return False
+    layer.config["axis"] = [axis - 1 for axis in layer.config["axis"]]
+    sizes = [layer.weights[0].shape[axis + 1] for axis in layer.config["axis"]]
+    shape = sizes if len(sizes) == 1 else layer.weights[0].shape[1:]
+    layer.weights = [weight.map(lambda array: array.reshape(shape), shape) for weight in layer.weights]
+    return True
+
+
+def batch_norm_variants(layer: Layer, context: Context) -> bool:
+    is_variant = bool(re.fullmatch(r"SyncBatchNormalization|BatchNormalizationV\d", layer.class_name))
+    if is_variant or (layer.class_name == "BatchNormalization" and layer.config.get("synchronized")):
+        layer.class_name = "BatchNormalization"
+        layer.config.pop("synchronized", None)
+        return True
+    return False
+
+
+def drop_later_defaults(layer: Layer, context: Context) -> bool:
+    if is_keras_layer(layer) and layer.class_name not in ("InputLayer", "GroupNormalization"):
+        for key, default in _LATER_DEFAULTS.items():
+            if layer.config.get(key) == default:
+                del layer.config[key]
+        if layer.class_name == "MultiHeadAttention":  # its call gives these too
+            layer.config = {key: value for key, value in layer.config.items() if key not in _ATTENTION_SHAPES}
+        if layer.class_name == "Conv3DTranspose" and set(layer.config.get("dilation_rate", ())) == {1}:
+            del layer.config["dilation_rate"]
+    return False
+
+
+def unsaved_interpolation(layer: Layer, context: Context) -> bool:
+    is_silent = layer.class_name == "UpSampling2D" and "interpolation" not in layer.config
+    if is_silent:
+        context.assume("tf.keras 1.13 and 1.14 do not save UpSampling2D's interpolation; it is taken to be nearest.")
+    return is_silent
+
+
+def unsaved_causal_attention(layer: Layer, context: Context) -> bool:
+    is_silent = layer.class_name in ("Attention", "AdditiveAttention") and "causal" not in layer.config
+    is_silent = is_silent and not all(call.kwargs.get("use_causal_mask") for call in context.calls_of(layer))
+    if is_silent:
+        context.assume("From 2.10, tf.keras does not save Attention's deprecated `causal`; it is taken to be False.")
+    return is_silent
+
+
+def _is_fused(layer: Layer) -> bool:
+    """Whether TensorFlow 2 runs an RNN through the function that it swaps for cuDNN on a GPU."""
+    wanted = {"activation": "tanh", "recurrent_activation": "sigmoid", "recurrent_dropout": 0, "unroll": False}
+    wanted.update(use_bias=True, **({"reset_after": True} if layer.class_name == "GRU" else {}))
+    is_plain = all(layer.config.get(key) == value for key, value in wanted.items())
+    return layer.class_name in ("LSTM", "GRU") and is_plain and not _is_tensorflow_1([layer])
+
+
+def fused_rnn_repeats_outputs(layer: Layer, context: Context) -> bool:
+    changed = False
+    if layer.class_name == "Bidirectional" and any(map(_is_fused, layer.inner_layers())) and context.has_masks():
+        layer.class_name = "AsSavedBidirectional"
+        for one in layer.inner_layers():
+            one.config["zero_output_for_mask"] = one.config["return_sequences"]
+    if _is_fused(layer) and layer.config.pop("zero_output_for_mask", False):
+        context.assume(
+            "TensorFlow 2.0 and 2.1 repeat an LSTM's or GRU's output at masked steps on a CPU, and zero it "
+            "on a GPU; the export computes as the CPU does."
+        )
+        changed = True
+    return changed
+
+
+def bidirectional_zeroes_last_output(layer: Layer, context: Context) -> bool:
+    """Only 1.13 writes this flag into the config of the layer that it wraps."""
+    config = layer.inner["layer"].config if layer.class_name == "Bidirectional" else {}
+    if not config.get("zero_output_for_mask") or config["return_sequences"] or not context.has_masks():
+        return False
+    layer.class_name = "AsSavedBidirectional"
+    return True
+
+
+def time_major_bidirectional(layer: Layer, context: Context) -> bool:
+    config = layer.inner["layer"].config if layer.class_name.endswith("Bidirectional") else {}
+    reverses_time = context.writer.version >= (2, 4)
+    if config.get("time_major") and config["return_sequences"]:
+        if reverses_time != (context.builder == stack.TF_KERAS_2):
+            raise K2smError(
+                f"Layer '{layer.name}' is a time-major Bidirectional, which {context.builder} "
+                f"reverses along another axis than {context.writer}.",
+                stack.USE_CURRENT_STACK if reverses_time else "Install k2sm under Python 3.7, for TensorFlow 1.15.",
+            )
+    return False
+
+
+RULES = (
+    Rule(
+        "namesake_is_custom",
+        "A layer with the name of one of Keras's, and without its config, is the user's own.",
+        namesake_is_custom,
+        lambda context: context.writer.family in (TF_KERAS, KERAS3),
+    ),
+    Rule("matmul_dot", "In TensorFlow 1, Dot takes all leading dimensions as the batch.", matmul_dot, _is_early),
+    Rule(
+        "batch_norm_variants",
+        "Synchronised and versioned BatchNormalization are the plain one at inference.",
+        batch_norm_variants,
+        _is_tf_keras,
+    ),
+    Rule(
+        "virtual_batches",
+        "BatchNormalization's virtual batches matter in training alone.",
+        virtual_batches,
+        _is_tf_keras,
+    ),
+    Rule(
+        "drop_later_defaults",
+        "A later release's option changes nothing at its default.",
+        drop_later_defaults,
+        _is_tf_keras,
+    ),
+    Rule(
+        "unsaved_interpolation",
+        "tf.keras 1.13 and 1.14 do not save how they upsample.",
+        unsaved_interpolation,
+        _is_early,
+    ),
+    Rule(
+        "unsaved_causal_attention",
+        "From 2.10, tf.keras accepts Attention(causal=True) and does not save it.",
+        unsaved_causal_attention,
+        _is_tf_keras,
+    ),
+    Rule(
+        "bidirectional_zeroes_last_output",
+        "In tf.keras 1.13, Bidirectional gives zeros for a masked last step even without return_sequences.",
+        bidirectional_zeroes_last_output,
+        _is_early,
+    ),
+    Rule(
+        "fused_rnn_repeats_outputs",
+        "In TensorFlow 2.0 and 2.1, a default LSTM or GRU repeats its output at masked steps, even in Bidirectional.",
+        fused_rnn_repeats_outputs,
+        _is_early,
+    ),
+    Rule(
+        "time_major_bidirectional",
+        "Up to TensorFlow 2.2, a time-major Bidirectional reverses the batch axis.",
+        time_major_bidirectional,
+        _is_tf_keras,
+    ),
+)
