@@ -33,6 +33,7 @@ _PROTOTYPES = {
     "DeleteGraph": (None, c_void_p),
     "GraphOperationByName": (c_void_p, c_void_p, c_char_p),
     "NewSessionOptions": (c_void_p,),
+    "SetConfig": (None, c_void_p, c_char_p, c_size_t, c_void_p),
     "DeleteSessionOptions": (None, c_void_p),
     "LoadSessionFromSavedModel": (c_void_p, c_void_p, c_void_p, c_char_p, POINTER(c_char_p), c_int, *[c_void_p] * 3),
     "SessionRun": (None, *[c_void_p] * 4, c_int, c_void_p, c_void_p, c_int, c_void_p, c_int, c_void_p, c_void_p),
@@ -61,18 +62,30 @@ _TSTRING_BYTES = 24  # sizeof(TF_TString)
 
 def run(export_folder, feeds_by_tensor_name, fetch_tensor_names, tags=("serve",)):
     """Load the export, run it once, and return the fetched arrays. Feeds must have the placeholders' dtypes."""
+    with loaded(export_folder, tags) as run_loaded:
+        return run_loaded(feeds_by_tensor_name, fetch_tensor_names)
+
+
+@contextlib.contextmanager
+def loaded(export_folder, tags=("serve",), config=b""):
+    """Yield run(feeds_by_tensor_name, fetch_tensor_names). `config` is a serialised ConfigProto."""
     with contextlib.ExitStack() as cleanup:
         graph, options = _call("NewGraph"), _call("NewSessionOptions")
         cleanup.callback(_call, "DeleteGraph", graph)
         cleanup.callback(_call, "DeleteSessionOptions", options)
+        _checked("SetConfig", options, config, len(config))
         tag_array = _array(c_char_p, [tag.encode() for tag in tags])
         session = _checked(
             "LoadSessionFromSavedModel", options, None, os.fsencode(export_folder), tag_array, len(tags), graph, None
         )
         cleanup.callback(_checked, "DeleteSession", session)
+        yield functools.partial(_run_session, session, graph)
 
-        inputs, outputs = _outputs(graph, feeds_by_tensor_name), _outputs(graph, fetch_tensor_names)
-        fed = _array(c_void_p, [_to_tensor(np.asarray(value), cleanup) for value in feeds_by_tensor_name.values()])
+
+def _run_session(session, graph, feeds, fetches):
+    with contextlib.ExitStack() as cleanup:
+        inputs, outputs = _outputs(graph, feeds), _outputs(graph, fetches)
+        fed = _array(c_void_p, [_to_tensor(np.asarray(value), cleanup) for value in feeds.values()])
         fetched = (c_void_p * len(outputs))()
         _checked("SessionRun", session, None, inputs, fed, len(inputs), outputs, fetched, len(outputs), None, 0, None)
         for tensor in fetched:
