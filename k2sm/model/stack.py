@@ -122,6 +122,9 @@ def building(kit: Kit, floatx: str) -> Iterator[None]:
             package = "tf_keras.src" if kit.name == TF_KERAS_2 else "tensorflow.python.keras"
             utilities = importlib.import_module(f"{package}.engine.base_layer_utils")
             patch(undo, utilities, "needs_keras_history", lambda *args, **kwargs: False)
+            # AutoGraph would spend seconds on rewriting k2sm's own layers.
+            is_subclassed = utilities.is_subclassed
+            patch(undo, utilities, "is_subclassed", lambda one: is_subclassed(one) and one.__module__[:5] != "k2sm.")
         if kit.name == KERAS_3:
             _isolate_keras3_state(kit, undo)
         for method in ("add_loss", "add_metric", "add_update"):

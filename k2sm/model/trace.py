@@ -130,6 +130,19 @@ def _wraps_model(layer: Layer) -> bool:
     return any(one.model or _wraps_model(one) for one in layer.inner_layers())
 
 
+def _with_plain_states(args: list[Any], kwargs: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
+    """tf.keras's RNNs fail on some states that come straight from a layer, so they get copies."""
+
+    def copied(value: Any) -> Any:
+        return map_leaves(lambda one: tf.identity(one) if tf.is_tensor(one) else one, value)
+
+    if args and isinstance(args[0], list):
+        args = [[args[0][0], *copied(args[0][1:])], *args[1:]]
+    return args, {
+        key: copied(value) if key in ("initial_state", "constants") else value for key, value in kwargs.items()
+    }
+
+
 def _conformed(tensor: Any, input_layer: Layer) -> Any:
     """A nested model casts to the dtype of its input, and adds or drops a last axis of size one to suit it."""
     shape, dtype, result = input_layer.config["shape"], input_layer.config["dtype"], tensor
@@ -220,6 +233,8 @@ class _Tracer:
     def _invoke(self, layer: Layer, built: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
         if not hasattr(built, "call") or layer.is_operation:
             return built(*args, **kwargs)
+        if self.kit.name in (stack.TF_KERAS_1, stack.TF_KERAS_2) and hasattr(built, "return_state"):
+            args, kwargs = _with_plain_states(args, kwargs)
         if "training" in self.kit.call_argument_names(built):
             return built(*args, **{**kwargs, "training": self._training(kwargs)})
         if vocabulary.is_custom(layer) and self.kit.name != stack.KERAS_2_3:
@@ -271,7 +286,8 @@ class _Tracer:
             name = f"{layer.name}_state_{number}"
             inputs.append(self._placeholder(name, [batch, *state.shape.as_list()[1:]], state.dtype))
             self.trace.state_inputs.append(Named(name, inputs[-1]))
-        result = leaves(self._invoke(layer, built, args, {**kwargs, "initial_state": inputs}))
+        states = tf.nest.pack_sequence_as(list(probe[count:]), inputs)
+        result = leaves(self._invoke(layer, built, args, {**kwargs, "initial_state": states}))
         for number, state in enumerate(result[count:]):
             self.trace.state_outputs.append(Named(f"{layer.name}_next_state_{number}", state))
         if layer.carried_state == RETURNED_STATE:

@@ -2,63 +2,105 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
+import io
 import shutil
+import struct
 import tempfile
 import zipfile
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, Callable, Iterator
 
+from k2sm.arrays import LazyArray
 from k2sm.errors import K2smError
 from k2sm.source import limits
-from k2sm.source.architecture import parse_json
+from k2sm.source.architecture import damaged_config, parse_json
 from k2sm.source.hdf5 import Hdf5File
 
 _WEIGHTS = "model.weights.h5"
+_CHUNK_BYTES = 2**20
+_LOCAL_HEADER = struct.Struct("<26xHH")  # it ends in the lengths of the name and the extra field
 
 
 @dataclass
 class Archive:
     config: Any
     keras_version: str | None
-    weights: Hdf5File
+    arrays: dict[str, LazyArray]
     assets: dict[str, bytes]
 
 
-def read_archive(path: Path) -> Archive:
+def read_archive(path: Path, files: contextlib.ExitStack) -> Archive:
+    with _naming_damage():
+        archive = files.enter_context(zipfile.ZipFile(path))
+        sizes = {member.filename: member.file_size for member in archive.infolist()}
+        if not {"config.json", "metadata.json", _WEIGHTS} <= set(sizes):
+            raise K2smError(
+                f"This zip archive is not a .keras file: it lacks config.json, metadata.json or {_WEIGHTS}.",
+                "If it holds a model file, unpack it first.",
+            )
+        limits.require_plausible_size(sum(sizes.values()), path.stat().st_size)
+        limits.require_within(sum(sizes.values()) - sizes[_WEIGHTS], limits.CONFIG_BYTES, "bytes of config")
+        assets = {
+            name[len("assets/") :].replace("\\", "/"): archive.read(name)
+            for name in sizes
+            if name.startswith("assets/") and not name.endswith("/")
+        }
+        config, metadata = (parse_json(archive.read(name)) for name in ("config.json", "metadata.json"))
+        if not isinstance(metadata, dict) or not isinstance(metadata.get("keras_version"), (str, type(None))):
+            raise damaged_config("metadata.json names no Keras version")
+        return Archive(config, metadata.get("keras_version"), _arrays(path, archive, files), assets)
+
+
+@contextlib.contextmanager
+def _naming_damage() -> Iterator[None]:
     try:
-        with zipfile.ZipFile(path) as archive:
-            return _read(archive, path.stat().st_size)
-    except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError) as error:
+        yield
+    except (zipfile.BadZipFile, zlib.error, struct.error, EOFError, NotImplementedError, RuntimeError) as error:
         raise K2smError(f"This zip archive is truncated or damaged ({error}).", "Download or copy it again.") from error
 
 
-def _read(archive: zipfile.ZipFile, stored_bytes: int) -> Archive:
-    sizes = {member.filename: member.file_size for member in archive.infolist()}
-    if not {"config.json", "metadata.json", _WEIGHTS} <= set(sizes):
-        raise K2smError(
-            f"This zip archive is not a .keras file: it lacks config.json, metadata.json or {_WEIGHTS}.",
-            "If it holds a model file, unpack it first.",
-        )
-    limits.require_plausible_size(sum(sizes.values()), stored_bytes)
-    limits.require_within(sum(sizes.values()) - sizes[_WEIGHTS], limits.CONFIG_BYTES, "bytes of config")
-    assets = {
-        name[len("assets/") :].replace("\\", "/"): archive.read(name)
-        for name in sizes
-        if name.startswith("assets/") and not name.endswith("/")
-    }
-    return Archive(
-        config=parse_json(archive.read("config.json")),
-        keras_version=parse_json(archive.read("metadata.json")).get("keras_version"),
-        weights=Hdf5File(_seekable_weights(archive), stored_bytes),
-        assets=assets,
-    )
+def _arrays(path: Path, archive: zipfile.ZipFile, files: contextlib.ExitStack) -> dict[str, LazyArray]:
+    """HDF5 jumps about, and zipfile rereads a member from its start at every jump back."""
+    member, stored_bytes = archive.getinfo(_WEIGHTS), path.stat().st_size
+    if member.compress_type != zipfile.ZIP_STORED:
+        unpacked = files.enter_context(tempfile.TemporaryFile())
+        with archive.open(member) as packed:
+            shutil.copyfileobj(packed, unpacked, _CHUNK_BYTES)
+        return Hdf5File(unpacked, stored_bytes, files).arrays
+
+    @functools.lru_cache(maxsize=None)
+    def check_crc() -> None:
+        with _naming_damage(), archive.open(member) as stored:
+            while stored.read(_CHUNK_BYTES):
+                pass
+
+    def checked(read: Callable[[], Any]) -> Any:
+        check_crc()  # on the first read, so that listing the arrays stays instant
+        return read()
+
+    arrays = Hdf5File(_Window(files.enter_context(path.open("rb")), member), stored_bytes, files).arrays
+    return {name: replace(array, read=functools.partial(checked, array.read)) for name, array in arrays.items()}
 
 
-def _seekable_weights(archive: zipfile.ZipFile) -> IO[bytes]:
-    """HDF5 jumps about, and a zip member rereads from its start at every jump back."""
-    unpacked = tempfile.TemporaryFile()  # noqa: SIM115 - it lives as long as the weights do
-    with archive.open(_WEIGHTS) as member:
-        shutil.copyfileobj(member, unpacked, 2**22)
-    return unpacked
+class _Window(io.RawIOBase):
+    """An uncompressed member, which is how Keras stores the weights, read in place."""
+
+    def __init__(self, file: IO[bytes], member: zipfile.ZipInfo) -> None:
+        file.seek(member.header_offset)
+        self._start = sum(_LOCAL_HEADER.unpack(file.read(_LOCAL_HEADER.size))) + file.tell()
+        self._file: Any = file
+        self._size, self._position = member.file_size, 0
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self._size)[whence]
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        self._file.seek(self._start + self._position)
+        count = self._file.readinto(memoryview(buffer)[: max(self._size - self._position, 0)])
+        self._position += count
+        return count

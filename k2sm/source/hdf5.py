@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import ExitStack
 from typing import Any
 
 import h5py
@@ -17,9 +18,9 @@ _SAVE_AGAIN = "Keras never writes such a file; save the model again with model.s
 class Hdf5File:
     """An open file, whose arrays are listed at once and read on demand."""
 
-    def __init__(self, file: Any, stored_bytes: int) -> None:
+    def __init__(self, file: Any, stored_bytes: int, files: ExitStack) -> None:
         try:
-            self.root = h5py.File(file, "r")
+            self.root = files.enter_context(h5py.File(file, "r"))
             self.arrays = self._list_arrays()
         except (OSError, RuntimeError, KeyError, ValueError, TypeError) as error:
             raise _damaged(error) from error
@@ -78,5 +79,7 @@ def name_list(group: Any, key: str) -> list[str]:
 
 
 def _damaged(error: Exception) -> K2smError:
+    if "unable to lock" in str(error).lower() or "already open" in str(error):
+        return K2smError("Another program is writing this file.", "Try again once it has finished.")
     state = "truncated" if "truncated" in str(error) else "damaged"
     return K2smError(f"This HDF5 file is {state} ({error}).", "Download or copy it again.")

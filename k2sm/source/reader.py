@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -28,8 +29,9 @@ class WeightsOnly(K2smError):
         self.writer = version and f"keras {version}"
 
 
-def read_source(path: Path, architecture: Path | None = None) -> Source:
-    """Read a model file, or a weights file with its architecture. Weights stay on disk."""
+def read_source(path: Path, architecture: Path | None = None, files: ExitStack | None = None) -> Source:
+    """Read a model file, or a weights file with its architecture. Weights stay on disk until `files` closes."""
+    files = ExitStack() if files is None else files
     kind = sniff.kind_of(path)
     if kind not in sniff.KERAS_KINDS:
         what = {sniff.SAVED_MODEL: "a SavedModel", sniff.GRAPH_DEF: "a GraphDef", sniff.FOLDER: "a folder"}[kind]
@@ -39,20 +41,20 @@ def read_source(path: Path, architecture: Path | None = None) -> Source:
         )
     config = read_architecture(architecture) if architecture else None
     if kind == sniff.HDF5:
-        return _read_hdf5(path, config)
+        return _read_hdf5(path, config, files)
 
     from k2sm.source.archive import read_archive  # zipfile is slow to import
 
-    archive = read_archive(path)
+    archive = read_archive(path, files)
     config = config or archive.config
     writer, assumptions = identify(archive.keras_version, None, config, [])
     model = read_model(config, writer)
-    tree_weights.assign(model, archive.weights.arrays, archive.assets)
+    tree_weights.assign(model, archive.arrays, archive.assets)
     return Source(path, kind, writer, model, assumptions)
 
 
-def _read_hdf5(path: Path, config: Any) -> Source:
-    file = Hdf5File(path, path.stat().st_size)
+def _read_hdf5(path: Path, config: Any, files: ExitStack) -> Source:
+    file = Hdf5File(path, path.stat().st_size, files)
     attributes = file.root.attrs
     root = file.root.get("model_weights", file.root)
     is_named = "layer_names" in root.attrs or "layer_names0" in root.attrs
@@ -63,7 +65,7 @@ def _read_hdf5(path: Path, config: Any) -> Source:
         raise K2smError("This HDF5 file was not written by Keras 1 or later.", "Give a file from model.save().")
 
     def recorded(key: str) -> str | None:
-        value = attributes.get(key, root.attrs.get(key, config.get(key) if config else None))
+        value = attributes.get(key, root.attrs.get(key, config.get(key) if isinstance(config, dict) else None))
         return None if value is None else text(value)
 
     groups = named_weights.read_groups(file, root) if is_named else {}

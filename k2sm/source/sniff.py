@@ -73,6 +73,8 @@ def _not_a_model(head: bytes) -> K2smError:
     text = head.lstrip(codecs.BOM_UTF8).lstrip().lower()
     if not head:
         return K2smError("The file is empty.", _FETCH_AGAIN)
+    if _HDF5_MAGIC[:4].startswith(head[:4]):
+        return K2smError("This HDF5 file is truncated, or was damaged by a transfer in text mode.", _FETCH_AGAIN)
     if text.startswith(b"version https://git-lfs"):
         return K2smError("This is a Git LFS pointer, not the model.", "Run `git lfs pull` to fetch the model.")
     if text.startswith(b"<"):
@@ -84,8 +86,6 @@ def _not_a_model(head: bytes) -> K2smError:
         )
     if head.startswith(b"\x1f\x8b"):
         return K2smError("This is a gzip archive.", "Unpack it first.")
-    if head.startswith(_HDF5_MAGIC[:4]) or _HDF5_MAGIC.startswith(head):
-        return K2smError("This HDF5 file is truncated, or was damaged by a transfer in text mode.", _FETCH_AGAIN)
     return K2smError(
         "This is neither an HDF5 file nor a .keras archive.", "Give a file that Keras's model.save() wrote."
     )

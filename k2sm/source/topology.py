@@ -83,7 +83,7 @@ class _Reader:
         layer.saved_class = class_name
         if "input_layers" in config:
             layer.model = self._functional(layer.name, config)
-        elif class_name == "Sequential":
+        elif class_name == "Sequential" or (class_name == "Pipeline" and self.is_keras3):
             layer.model = self._sequential(layer.name, config, entry.get("build_config") or {})
         elif class_name == "InputLayer":
             return _input_of(layer, layer.name).layer

@@ -39,10 +39,22 @@ def assign(model: Model, arrays: dict[str, LazyArray], assets: dict[str, bytes])
                 weights[layer].append(replace(array, name=inside))
     for layer, stored in weights.items():
         layer.weights = stored
+    _share(weights, list(owners.values()))
     for path, content in assets.items():
         layer, inside = _owner(path, owners)
         if layer:
             layer.assets[inside] = content
+
+
+def _share(stored: dict[Layer, list[LazyArray]], layers: list[Layer]) -> None:
+    """A layer that several nested models share is stored once, and its configs do not always say so."""
+    namesakes = defaultdict(list)
+    for layer in stored:
+        namesakes[layer.name, layer.class_name].append(layer)
+    for layer in layers:
+        found = namesakes[layer.name, layer.class_name]
+        if layer not in stored and len(found) == 1:
+            layer.weights = list(found[0].weights)
 
 
 def _layers_by_path(model: Model, prefix: str) -> dict[str, Layer]:

@@ -122,6 +122,8 @@ class MultiHeadAttention(StandIn):
         places = string.ascii_lowercase[: len(query.shape) - 1]
         if not hasattr(self, "query_dense"):
             self._add_projections(places, sizes(query.shape)[-1])
+        if min(options.attention_axes or [0]) < 0:
+            raise NotImplementedError("negative attention_axes, which count the axis of the heads too")
         axes = axes_of(options.attention_axes or list(range(1, len(places))), len(places) + 1)
         mask = all_of(
             [

@@ -10,7 +10,7 @@ from k2sm.source.description import Layer, Writer
 
 _ALWAYS: dict[str, type[StandIn]] = {
     "CenterCrop": images.CenterCrop,
-    "Conv1DTranspose": convolution.Conv1DTranspose,
+    "Conv1DTranspose": convolution.ConvTranspose,
     "ConvLSTM1D": convolution.ConvLSTM,
     "ConvLSTM3D": convolution.ConvLSTM,
     "DepthwiseConv1D": convolution.DepthwiseConv1D,

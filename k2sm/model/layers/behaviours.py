@@ -12,7 +12,7 @@ from typing import Any, Callable
 import tensorflow as tf
 
 from k2sm.model import stack
-from k2sm.model.layers.attention import additive_softmax, all_of
+from k2sm.model.layers.attention import MultiHeadAttention, additive_softmax, all_of
 from k2sm.model.stack import Kit
 
 
@@ -55,8 +55,9 @@ def softmax_adds_mask(kit: Kit, undo: ExitStack) -> None:
 
 
 def attention_ignores_masks(kit: Kit, undo: ExitStack) -> None:
-    _change_arguments(undo, kit.keras.layers.MultiHeadAttention, tf.identity)
-    stack.patch(undo, kit.keras.layers.MultiHeadAttention, "compute_mask", _drop_mask)
+    cls = getattr(kit.keras.layers, "MultiHeadAttention", MultiHeadAttention)
+    _change_arguments(undo, cls, tf.identity)
+    stack.patch(undo, cls, "compute_mask", _drop_mask)
 
 
 def attention_leaves_masks(kit: Kit, undo: ExitStack) -> None:

@@ -72,7 +72,9 @@ class DepthwiseConv1D(StandIn):
         return finish(convolve_depthwise(inputs, self.kernel, self.options), self.bias, self.options.activation)
 
 
-class Conv1DTranspose(StandIn):
+class ConvTranspose(StandIn):
+    """CPU kernels have no dilation here, so the gaps go into the weights."""
+
     defaults = {**_CONVOLUTION, "output_padding": None}
 
     def build(self, input_shape: Any) -> None:
@@ -81,22 +83,36 @@ class Conv1DTranspose(StandIn):
         self.bias = self.weight("bias", [options.filters], options.use_bias)
 
     def call(self, inputs: Any) -> Any:
-        options = self.options
-        (stride,), (dilation,) = options.strides, options.dilation_rate
-        width, is_same = (options.kernel_size[0] - 1) * dilation + 1, options.padding == "same"
-        if options.output_padding is None:
-            extra = 0 if is_same else max(width - stride, 0)
-        else:
-            extra = width - stride + options.output_padding[0] - (width // 2 * 2 if is_same else 0)
-        length = size_of(inputs, 1) * stride + extra
-        # The CPU kernel has no dilation, so the gaps go into the weights.
-        spread = tf.pad(tf.convert_to_tensor(self.kernel)[:, None], [(0, 0), (0, dilation - 1), (0, 0), (0, 0)])
-        kernel = tf.reshape(spread, [1, -1, *sizes(self.kernel.shape)[1:]])[:, :width]
-        shape = tf.stack([tf.shape(inputs)[0], 1, length, options.filters])
-        outputs = tf.nn.conv2d_transpose(inputs[:, None], kernel, shape, [1, 1, stride, 1], options.padding.upper())
-        outputs = tf.squeeze(outputs, 1)
-        outputs.set_shape([sizes(inputs.shape)[0], length if isinstance(length, int) else None, options.filters])
+        options, kernel, lengths = self.options, tf.convert_to_tensor(self.kernel), []
+        for axis, (stride, dilation) in enumerate(zip(options.strides, options.dilation_rate)):
+            kernel = _dilated(kernel, axis, dilation)
+            width, is_same = sizes(kernel.shape)[axis], options.padding == "same"
+            if options.output_padding is None:
+                extra = 0 if is_same else max(width - stride, 0)
+            else:
+                extra = width - stride + options.output_padding[axis] - (width // 2 * 2 if is_same else 0)
+            lengths.append(size_of(inputs, axis + 1) * stride + extra)
+        unit = [1] if len(lengths) == 1 else []  # one dimension runs as two
+        transposed = tf.nn.conv3d_transpose if len(lengths) == 3 else tf.nn.conv2d_transpose
+        outputs = transposed(
+            tf.expand_dims(inputs, 1) if unit else inputs,
+            tf.expand_dims(kernel, 0) if unit else kernel,
+            tf.stack([tf.shape(inputs)[0], *unit, *lengths, options.filters]),
+            [1, *unit, *options.strides, 1],
+            options.padding.upper(),
+        )
+        outputs = tf.squeeze(outputs, 1) if unit else outputs
+        known = [length if isinstance(length, int) else None for length in lengths]
+        outputs.set_shape([sizes(inputs.shape)[0], *known, options.filters])
         return finish(outputs, self.bias, options.activation)
+
+
+def _dilated(kernel: Any, axis: int, dilation: int) -> Any:
+    if dilation == 1:
+        return kernel
+    taps = tf.unstack(kernel, axis=axis)
+    gap = [tf.zeros_like(taps[0])] * (dilation - 1)
+    return tf.stack([one for tap in taps for one in (*gap, tap)][len(gap) :], axis)
 
 
 class ConvLSTMCell(StandIn):
@@ -124,7 +140,8 @@ class ConvLSTM(StandIn):
 
     defaults = {
         **ConvLSTMCell.defaults,
-        **dict.fromkeys(["return_sequences", "return_state", "go_backwards", "stateful", "unit_forget_bias"], False),
+        **dict.fromkeys(["return_sequences", "return_state", "go_backwards", "stateful"], False),
+        **dict.fromkeys(["unit_forget_bias", "unroll"]),  # neither changes the numbers
         **dict.fromkeys(["dropout", "recurrent_dropout"], 0.0),
     }
 
@@ -171,4 +188,4 @@ class GlobalAveragePooling(GlobalMaxPooling):
         return tf.reduce_sum(inputs * weights, axes, keepdims=True) / tf.reduce_sum(weights, axes, keepdims=True)
 
 
-LAYERS = {"GroupedConv": layer_class(GroupedConv)}
+LAYERS = {body.__name__: layer_class(body) for body in (GroupedConv, ConvTranspose)}

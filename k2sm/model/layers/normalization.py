@@ -73,7 +73,8 @@ class SpectralNormalization(StandIn):
         self.layer = self.options.layer
         self.layer.build(input_shape)
         self.layer.built = True
-        shape = (1, sizes(self.layer.weights[0].shape)[-1])
+        self.kernel = self.layer.weights[0]  # a .keras file has it in both places
+        shape = (1, sizes(self.kernel.shape)[-1])
         self.vector_u = self.add_weight(name="vector_u", shape=shape, trainable=False)
 
     def call(self, inputs: Any) -> Any:

@@ -8,7 +8,7 @@ import numpy as np
 
 from k2sm.arrays import LazyArray
 from k2sm.model.rules.rule import Context, Rule
-from k2sm.source.description import Layer
+from k2sm.source.description import KERAS3, TF_KERAS, Layer
 
 _SPATIAL = re.compile(
     r"(?:(?:Depthwise|Separable)?Conv|ConvLSTM|(?:Adaptive)?(?:Max|Average)Pooling|UpSampling)(\d)D(?:Transpose)?"
@@ -79,12 +79,22 @@ def grouped_convolution(layer: Layer, context: Context) -> bool:
     return is_grouped
 
 
+def dilated_transpose(layer: Layer, context: Context) -> bool:
+    if not re.fullmatch(r"Conv\dDTranspose", layer.class_name) or max(layer.config.get("dilation_rate", [1])) == 1:
+        return False
+    layer.class_name = "ConvTranspose"
+    layer.config.pop("groups", None)  # Keras 3 saves it, and has no grouped form of this layer
+    return True
+
+
 RULES = (
     Rule("cudnn_as_plain", "CuDNNLSTM and CuDNNGRU are LSTM and GRU with their weights rearranged.", cudnn_as_plain),
+    Rule("channels_first", "channels_first layers run as channels_last between transposes.", channels_first),
+    Rule("grouped_convolution", "A grouped convolution runs depthwise, or group by group.", grouped_convolution),
     Rule(
-        "channels_first", "channels_first layers run as channels_last between transposes, as CPUs need.", channels_first
-    ),
-    Rule(
-        "grouped_convolution", "A grouped convolution runs as a depthwise one, or group by group.", grouped_convolution
+        "dilated_transpose",
+        "A dilated transposed convolution runs with the gaps in its kernel, as CPUs need.",
+        dilated_transpose,
+        lambda context: context.writer.family in (TF_KERAS, KERAS3),
     ),
 )

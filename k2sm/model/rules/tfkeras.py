@@ -17,6 +17,7 @@ _LATER_DEFAULTS: dict[str, Any] = {
     "groups": 1,
     "keepdims": False,
     "sparse": False,
+    "time_major": False,
     "synchronized": False,
     "robust_masking": False,
     "softmax_robust_masking": False,
@@ -41,10 +42,10 @@ def _is_early(context: Context) -> bool:
     return _is_tf_keras(context) and context.writer.version <= _SHARED_VERSION
 
 
-def _is_tensorflow_1(layers: list[Layer]) -> bool:
-    """Only TensorFlow 1's initialisers have a dtype."""
+def _is_tensorflow_2(layers: list[Layer]) -> bool:
+    """TensorFlow 1's initialisers have a dtype, and TensorFlow 2's do not."""
     saved = [value for layer in layers for key, value in layer.config.items() if key.endswith("_initializer")]
-    return any(isinstance(one, dict) and "dtype" in one.get("config", {}) for one in saved)
+    return {"dtype" in one.get("config", {}) for one in saved if isinstance(one, dict)} == {False}
 
 
 def namesake_is_custom(layer: Layer, context: Context) -> bool:
@@ -57,10 +58,19 @@ def namesake_is_custom(layer: Layer, context: Context) -> bool:
 
 
 def matmul_dot(layer: Layer, context: Context) -> bool:
-    if layer.class_name != "Dot" or not _is_tensorflow_1(context.model.walk()):
+    if layer.class_name != "Dot" or _is_tensorflow_2(context.model.walk()):
         return False
     floor = 1e-12 if layer.config["normalize"] else None
     stand_in(layer, "BatchProduct", axes=layer.config["axes"], is_matmul=True, normalize_floor=floor)
+    return True
+
+
+def batch_renormalization(layer: Layer, context: Context) -> bool:
+    config = layer.config
+    if layer.class_name != "BatchNormalization" or not config.get("renorm") or not layer.weights:
+        return False
+    layer.config = {key: value for key, value in config.items() if not key.startswith("renorm")}
+    layer.weights = layer.weights[: config["scale"] + config["center"] + 2]
     return True
 
 
@@ -89,6 +99,8 @@ def drop_later_defaults(layer: Layer, context: Context) -> bool:
         for key, default in _LATER_DEFAULTS.items():
             if layer.config.get(key) == default:
                 del layer.config[key]
+        if layer.class_name in ("GaussianNoise", "GaussianDropout"):  # an export holds no fixed seed
+            layer.config.pop("seed", None)
         if layer.class_name == "MultiHeadAttention":  # its call gives these too
             layer.config = {key: value for key, value in layer.config.items() if key not in _ATTENTION_SHAPES}
         if layer.class_name == "Conv3DTranspose" and set(layer.config.get("dilation_rate", ())) == {1}:
@@ -116,7 +128,7 @@ def _is_fused(layer: Layer) -> bool:
     wanted = {"activation": "tanh", "recurrent_activation": "sigmoid", "recurrent_dropout": 0, "unroll": False}
     wanted.update(use_bias=True, **({"reset_after": True} if layer.class_name == "GRU" else {}))
     is_plain = all(layer.config.get(key) == value for key, value in wanted.items())
-    return layer.class_name in ("LSTM", "GRU") and is_plain and not _is_tensorflow_1([layer])
+    return layer.class_name in ("LSTM", "GRU") and is_plain and _is_tensorflow_2([layer])
 
 
 def fused_rnn_repeats_outputs(layer: Layer, context: Context) -> bool:
@@ -168,6 +180,12 @@ RULES = (
         "batch_norm_variants",
         "Synchronised and versioned BatchNormalization are the plain one at inference.",
         batch_norm_variants,
+        _is_tf_keras,
+    ),
+    Rule(
+        "batch_renormalization",
+        "Renormalisation's further statistics, which differ between releases, serve training alone.",
+        batch_renormalization,
         _is_tf_keras,
     ),
     Rule(
