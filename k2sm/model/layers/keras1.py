@@ -95,4 +95,3 @@ LAYERS = {
     f"Keras1{body.__name__}": layer_class(body)
     for body in (Highway, MaxoutDense, ParametricSoftplus, SReLU, InputNormalization)
 }
-ACTIVATIONS: dict[str, Any] = {}

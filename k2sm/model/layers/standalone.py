@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from k2sm.errors import K2smError
 from k2sm.model.layers.base import StandIn, layer_class, size_of, sizes
-from k2sm.model.stack import Kit
+from k2sm.model.stack import KERAS_2_3, Kit
 
 
 class PadOrCrop(StandIn):
@@ -80,7 +80,14 @@ class BatchProduct(StandIn):
     With `normalize_floor` the inputs are scaled to unit length; with `cosine_floor` the result is, and gains an axis.
     """
 
-    defaults = {"axes": -1, "is_matmul": False, "mixes_vectors": False, "normalize_floor": None, "cosine_floor": None}
+    defaults = {
+        "axes": -1,
+        "counts_from_end": True,
+        "is_matmul": False,
+        "mixes_vectors": False,
+        "normalize_floor": None,
+        "cosine_floor": None,
+    }
 
     def call(self, inputs: Any) -> Any:
         options = self.options
@@ -90,7 +97,8 @@ class BatchProduct(StandIn):
                 "Save the model again with Keras 1.2.2, which multiplies each row's own vectors.",
             )
         axes = [options.axes] * 2 if isinstance(options.axes, int) else options.axes
-        axes = [axis % len(one.shape) for axis, one in zip(axes, inputs)]
+        if options.counts_from_end:
+            axes = [axis % len(one.shape) for axis, one in zip(axes, inputs)]
         if options.normalize_floor is not None:
             inputs = [tf.math.l2_normalize(one, axis, options.normalize_floor) for one, axis in zip(inputs, axes)]
         dot = functools.partial(matmul_batch_dot if options.is_matmul else self.kit.keras.backend.batch_dot, axes=axes)
@@ -104,14 +112,6 @@ class BatchProduct(StandIn):
 
     def compute_output_shape(self, input_shape: Any) -> Any:
         return tuple(sizes(self.call([tf.compat.v1.placeholder(self.dtype, one) for one in input_shape]).shape))
-
-
-class UnmaskedSoftmax(StandIn):
-    defaults = {"axis": -1}
-    keeps_mask = True
-
-    def call(self, inputs: Any) -> Any:
-        return tf.nn.softmax(inputs, self.options.axis)
 
 
 def fused_epsilon_normalization(kit: Kit) -> Any:
@@ -128,15 +128,6 @@ def fused_epsilon_normalization(kit: Kit) -> Any:
     return FusedEpsilonNormalization
 
 
-def repeating_bidirectional(kit: Kit) -> Any:
-    class RepeatingBidirectional(kit.keras.layers.Bidirectional):  # type: ignore[name-defined]
-        def __init__(self, **config: Any) -> None:
-            super().__init__(**config)
-            self.forward_layer.zero_output_for_mask = self.backward_layer.zero_output_for_mask = False
-
-    return RepeatingBidirectional
-
-
 def mask_passing_time_distributed(kit: Kit) -> Any:
     class MaskPassingTimeDistributed(kit.keras.layers.TimeDistributed):  # type: ignore[name-defined]
         def call(self, inputs: Any, training: Any = None) -> Any:
@@ -148,30 +139,45 @@ def mask_passing_time_distributed(kit: Kit) -> Any:
     return MaskPassingTimeDistributed
 
 
-def state_showing(base: str, kit: Kit) -> Any:
-    class StateShowing(getattr(kit.keras.layers, base)):  # type: ignore[misc]
-        """An RNN whose output at a masked step is its state number `shown`."""
+def standalone_rnn(base: str, kit: Kit) -> Any:
+    class StandaloneRNN(getattr(kit.keras.layers, base)):  # type: ignore[misc]
+        """An RNN whose cell is built with the shapes of its constants too.
 
-        def __init__(self, shown: int = 0, **config: Any) -> None:
+        With `shown`, its output at a masked step is the state of that number.
+        """
+
+        def __init__(self, shown: int | None = None, **config: Any) -> None:
             super().__init__(**config)
             self.shown = shown
 
-        def call(self, inputs: Any, mask: Any = None, training: Any = None, initial_state: Any = None) -> Any:
+        def build(self, input_shape: Any) -> None:
+            if self.constants_spec and kit.name != KERAS_2_3:
+                batch, _, *features = sizes(input_shape[0] if isinstance(input_shape, list) else input_shape)
+                self.cell.build([(batch, *features), *(tuple(spec.shape) for spec in self.constants_spec)])
+                self.cell.built = True
+            super().build(input_shape)
+
+        def call(
+            self, inputs: Any, mask: Any = None, training: Any = None, initial_state: Any = None, constants: Any = None
+        ) -> Any:
+            given = {"training": training, **({} if constants is None else {"constants": constants})}
             steps_mask = tf.nest.flatten(mask)[0]
-            if steps_mask is None:
-                return super().call(inputs, mask=mask, training=training, initial_state=initial_state)
-            sequences, *given = tf.nest.flatten(inputs)
-            start = given or tf.nest.flatten(initial_state or self.get_initial_state(sequences))
-            outputs, states = _run_showing_state(self, sequences, steps_mask, start, training, kit)
+            if steps_mask is None or self.shown is None:
+                return super().call(inputs, mask=mask, initial_state=initial_state, **given)
+            sequences, *start = tf.nest.flatten(inputs)  # Keras may have moved states and constants here
+            count = len(self.constants_spec or ())
+            if start and count:
+                start, given["constants"] = start[:-count], start[-count:]
+            start = start or tf.nest.flatten(initial_state or self.get_initial_state(sequences))
+            given = {key: given[key] for key in given if key in kit.call_argument_names(self.cell)}
+            outputs, states = _run_showing_state(self, sequences, steps_mask, start, given, kit)
             output = outputs if self.return_sequences else outputs[:, -1]
             return [output, *states] if self.return_state else output
 
-    return StateShowing
+    return StandaloneRNN
 
 
-def _run_showing_state(layer: Any, sequences: Any, mask: Any, start: list[Any], training: Any, kit: Kit) -> Any:
-    options = {"training": training} if "training" in kit.call_argument_names(layer.cell) else {}
-
+def _run_showing_state(layer: Any, sequences: Any, mask: Any, start: list[Any], options: Any, kit: Kit) -> Any:
     def step(current: Any, states: Any) -> Any:
         output, states = layer.cell.call(current, list(states), **options)
         states = tf.nest.flatten(states)
@@ -185,13 +191,8 @@ def _run_showing_state(layer: Any, sequences: Any, mask: Any, start: list[Any], 
 
 
 LAYERS = {
-    **{
-        body.__name__: layer_class(body)
-        for body in (PadOrCrop, AverageInside, CornerBilinear, BatchProduct, UnmaskedSoftmax)
-    },
-    **{f"StateShowing{base}": functools.partial(state_showing, base) for base in ("RNN", "SimpleRNN", "GRU", "LSTM")},
+    **{body.__name__: layer_class(body) for body in (PadOrCrop, AverageInside, CornerBilinear, BatchProduct)},
+    **{f"Standalone{base}": functools.partial(standalone_rnn, base) for base in ("RNN", "SimpleRNN", "GRU", "LSTM")},
     "FusedEpsilonNormalization": fused_epsilon_normalization,
     "MaskPassingTimeDistributed": mask_passing_time_distributed,
-    "RepeatingBidirectional": repeating_bidirectional,
 }
-ACTIVATIONS: dict[str, Any] = {}

@@ -94,10 +94,3 @@ def kernel_positions(layer: Layer, depthwise: bool) -> list[int]:
 def stand_in(layer: Layer, class_name: str, **options: Any) -> None:
     """Have one of k2sm's own layers, with these options alone, take the layer's place and weights."""
     layer.class_name, layer.config = class_name, options
-
-
-def subclass(layer: Layer, class_name: str, **options: Any) -> None:
-    """Have one of k2sm's subclasses of a Keras layer take its place, with its config and these options."""
-    for_training = ("_initializer", "_regularizer", "_constraint")
-    kept = {key: value for key, value in layer.config.items() if not key.endswith(for_training)}
-    stand_in(layer, class_name, **kept, **options)

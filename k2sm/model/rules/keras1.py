@@ -78,7 +78,8 @@ def argument_names(layer: Layer, context: Context) -> bool:
         config["padding"] = _padding_pairs(config["padding"], layer.class_name)
     if layer.class_name in ("GRU", "LSTM"):
         config["implementation"] = 2
-    layer.class_name, layer.config = _CLASSES.get(layer.class_name, layer.class_name), config
+    layer.class_name = layer.saved_class = _CLASSES.get(layer.class_name, layer.class_name)
+    layer.config = config
     return True
 
 
@@ -119,6 +120,8 @@ def deconvolution_size(layer: Layer, context: Context) -> bool:
     config = layer.config
     shape = config.pop("output_shape")
     sizes = shape[2:] if config["data_format"] == "channels_first" else shape[1:3]
+    if is_before(context, 1, 1, 2) and max(config["strides"]) > 1:
+        context.assume(f"Keras did not save the output_shape given to '{layer.name}'; the one it inferred is used.")
     axes = list(zip(sizes, config["kernel_size"], config["strides"]))
     if config["padding"] != "same" or any(size % stride for size, _, stride in axes):
         trimmed = {"valid": lambda width: 0, "same": lambda width: width // 2, "full": lambda width: width - 1}
@@ -140,6 +143,8 @@ def merge_modes(layer: Layer, context: Context) -> bool:
         return False
     saved = layer.config
     mode = saved["mode"]
+    for call in context.calls_of(layer):  # Keras 2 records the masks that it passed, which travel with the inputs
+        call.kwargs.pop("mask", None)
     if saved.get("output_mask") is not None:
         raise K2smError(
             f"Layer '{layer.name}' is a Merge with an output_mask, which k2sm cannot reproduce.",
@@ -155,6 +160,7 @@ def merge_modes(layer: Layer, context: Context) -> bool:
             layer,
             "BatchProduct",
             axes=saved["dot_axes"],
+            counts_from_end=False,
             is_matmul=not is_theano(context),
             mixes_vectors=not is_theano(context) and is_before(context, 1, 2, 1),
             cosine_floor=None if mode == "dot" else 0.0 if is_before(context, 1, 0, 4) else 1e-7,

@@ -6,7 +6,7 @@ import numpy as np
 
 from k2sm.lambdas import replacement_names
 from k2sm.model.rules import standalone_recurrent as recurrent
-from k2sm.model.rules.eras import is_before, is_standalone, is_theano, stand_in, subclass, unwrap
+from k2sm.model.rules.eras import is_before, is_standalone, is_theano, stand_in, unwrap
 from k2sm.model.rules.rule import Context, Rule
 from k2sm.source.description import KERAS3, Call, Layer, Port, leaves
 from k2sm.source.wiring import keep_needed
@@ -64,7 +64,7 @@ def small_epsilon(layer: Layer, context: Context) -> bool:
     if not is_theano(context) and not is_before(context, 2, 2) and config["axis"] in fused_axes:
         if not is_before(context, 2, 3):
             context.assume(f"The epsilon of layer '{layer.name}' is taken to act as on TensorFlow 1.")
-        subclass(normalization, "FusedEpsilonNormalization", smallest=FUSED_EPSILON)
+        normalization.class_name, config["smallest"] = "FusedEpsilonNormalization", FUSED_EPSILON
     else:  # the sum of variance and epsilon stays, and no kernel has anything to raise
         excess = FUSED_EPSILON - config["epsilon"]
         layer.weights[-1] = layer.weights[-1].map(lambda variance: variance - np.asarray(excess, variance.dtype))
