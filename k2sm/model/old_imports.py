@@ -24,13 +24,19 @@ from k2sm.source.description import Writer
 _KERAS_PATH = re.compile(r"^(tf_keras|tensorflow(\.compat\.v\d|\.python|\.contrib)?\.keras)(\.python\.keras)?(?=\.|$)")
 # Modules that later releases merged or moved, by the package that held them.
 _OLD_MODULES = {
-    "keras": "engine initializations legacy objectives",
+    "keras": "applications engine initializations legacy objectives wrappers",
     "keras.backend": "common tensorflow_backend theano_backend",
     "keras.engine": "base_layer input_layer input_spec network sequential topology training",
     "keras.layers": """advanced_activations convolutional convolutional_recurrent core embeddings local merge noise
         normalization pooling recurrent wrappers""",
     "keras.legacy": "interfaces layers",
     "keras.utils": "conv_utils generic_utils layer_utils np_utils tf_utils",
+}
+# Standalone Keras's layer modules list no `__all__`, and code relies on what `import *` brought along.
+_LAYERS_ALSO_GIVES = {
+    **{name: f"keras.{name}" for name in ("activations", "constraints", "initializers", "regularizers")},
+    "K": "keras.backend",
+    "np": "numpy",
 }
 _NUMPY_ALIASES = SimpleNamespace(float=float, int=int, bool=bool, object=object, complex=complex, str=str)
 _ABSENT = object()
@@ -45,7 +51,9 @@ class _View(ModuleType):
 
     def __getattr__(self, name: str) -> Any:
         if name == "__all__":
-            return [one for source in self.__sources for one in dir(source) if not one.startswith("_")]
+            names = {one for source in self.__sources for one in dir(source) if not one.startswith("_")}
+            public = [one for one in sorted(names) if not isinstance(self.__find(one), ModuleType)]
+            return [*public, *_LAYERS_ALSO_GIVES] if self.__name__.startswith("keras.layers") else public
         value = _ABSENT if name.startswith("__") and name != "__version__" else self.__find(name)
         if value is _ABSENT:
             raise AttributeError(f"module '{self.__name__}' has no attribute '{name}'")
@@ -133,6 +141,8 @@ class OldImports:
             "keras.backend.tensorflow_backend.tf",
         ):
             return self._view("tensorflow" if name == "tf" else "keras")
+        if path.startswith("keras.layers") and name in _LAYERS_ALSO_GIVES:
+            return self._view(_LAYERS_ALSO_GIVES[name])
         if name in _OLD_MODULES.get(path, "").split():
             return self._view(inner_path)
         found = [value for value in (getattr(source, name, _ABSENT) for source in sources) if value is not _ABSENT]

@@ -43,7 +43,10 @@ def _give_old_interface(cls: Any, own_modules: set[str], kit: Kit, writer: Write
     members: dict[str, Any] = {"add_weight": _add_weight}
     if "get_output_shape_for" in vars(cls):
         members["compute_output_shape"] = lambda layer, input_shape: layer.get_output_shape_for(input_shape)
-    if all(base.__name__ == "Layer" for base in cls.__bases__ if hasattr(base, "add_weight")):
+    bases = {base.__name__ for base in cls.__bases__ if hasattr(base, "add_weight")}
+    if bases == {"Wrapper"} and writer.version < (2, 3):
+        members.update(_WEIGHTS_OF_WRAPPED)
+    if bases == {"Layer"}:
         if writer.version < (2, 3):
             members.update(_UNTRACKED)
         members["supports_masking"] = _SUPPORTS_MASKING
@@ -88,6 +91,10 @@ _UNTRACKED = {
     "__setattr__": _set_attribute,
     "trainable_weights": _weight_list(True),
     "non_trainable_weights": _weight_list(False),
+}
+_WEIGHTS_OF_WRAPPED = {
+    "trainable_weights": property(lambda wrapper: wrapper.layer.trainable_weights),
+    "non_trainable_weights": property(lambda wrapper: wrapper.layer.non_trainable_weights),
 }
 # Old code sets this before it calls the base class, which would now reset it.
 _SUPPORTS_MASKING = property(

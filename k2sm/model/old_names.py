@@ -72,6 +72,7 @@ def _registry(registered: dict[str, Any]) -> dict[str, Any]:
 def _layers(kit: Kit, writer: Writer) -> dict[str, Any]:
     layers = kit.keras.layers
     names = {"_Merge": layers.Add.__base__, "_Conv": layers.Conv2D.__base__, "Container": kit.keras.Model}
+    names["Wrapper"] = layers.TimeDistributed.__base__
     for name in ("LSTM", "LSTMCell", "GRU", "GRUCell"):
         defaults: dict[str, Any] = {"reset_after": False} if "GRU" in name else {}
         if writer.version < (2, 3):

@@ -47,7 +47,7 @@ _MERGES = {"sum": "Add", "mul": "Multiply", "ave": "Average", "max": "Maximum"}
 
 def custom_names(layer: Layer, context: Context) -> bool:
     """Keep a user's `Attention` or `gelu` from being taken for what a later Keras calls so."""
-    if layer.model or layer.is_operation:
+    if layer.model or vocabulary.is_custom(layer):
         return False
     if not writer_had(layer, context):
         layer.class_name = CUSTOM + layer.class_name
@@ -59,7 +59,7 @@ def custom_names(layer: Layer, context: Context) -> bool:
 
 
 def argument_names(layer: Layer, context: Context) -> bool:
-    if layer.model or layer.class_name.startswith(CUSTOM) or layer.class_name in ("InputLayer", "Lambda", "Merge"):
+    if layer.model or vocabulary.is_custom(layer) or layer.class_name in ("InputLayer", "Lambda", "Merge"):
         return False
     saved = layer.config
     if layer.class_name == "Embedding":  # its dropout acted in training alone
