@@ -81,8 +81,9 @@ _TABLE = {
         avg_pool avg_pool1d avg_pool2d avg_pool3d batch_normalization bias_add conv1d conv2d crelu depth_to_space
         depthwise_conv2d dropout elu embedding_lookup gelu l2_loss l2_normalize leaky_relu
         local_response_normalization log_softmax lrn max_pool max_pool1d max_pool2d max_pool3d moments relu relu6 selu
-        sigmoid sigmoid_cross_entropy_with_logits silu softmax softmax_cross_entropy_with_logits softplus softsign
-        space_to_depth sparse_softmax_cross_entropy_with_logits swish tanh top_k
+        sigmoid sigmoid_cross_entropy_with_logits silu softmax softmax_cross_entropy_with_logits
+        softmax_cross_entropy_with_logits_v2 softplus softsign space_to_depth sparse_softmax_cross_entropy_with_logits
+        swish tanh top_k
     """,
     "tf.image": """
         adjust_brightness adjust_contrast adjust_gamma adjust_hue adjust_saturation central_crop convert_image_dtype
@@ -111,17 +112,17 @@ _TABLE = {
         Asinh Atan Atan2 Atanh AvgPool AvgPool3D BatchMatMul BatchMatMulV2 BatchToSpaceND BiasAdd BroadcastTo Cast
         Ceil ClipByValue Complex ComplexAbs ConcatV2 Conj Conv2D Conv2DBackpropInput Conv3D Cos Cosh CropAndResize
         Cross Cumprod Cumsum DepthToSpace DepthwiseConv2dNative Diag DiagPart Digamma Div DivNoNan Einsum Elu
-        EnsureShape Equal Erf Erfc Exp ExpandDims Expm1 ExtractImagePatches FFT FFT2D Fill Floor FloorDiv FloorMod
-        GatherNd GatherV2 Greater GreaterEqual HSVToRGB IFFT IFFT2D IRFFT Identity Imag IsFinite IsInf IsNan L2Loss
-        LRN LeakyRelu Less LessEqual Lgamma LinSpace Log Log1p LogSoftmax LogicalAnd LogicalNot LogicalOr MatMul
-        MatrixBandPart MatrixDeterminant MatrixDiag MatrixDiagPart MatrixInverse Max MaxPool MaxPool3D Maximum Mean
-        Min Minimum MirrorPad Mod Mul MulNoNan Neg NotEqual OneHot OnesLike Pack Pad PadV2 Pow Prod RFFT RGBToHSV
-        RandomStandardNormal RandomUniform RandomUniformInt Range Rank Real RealDiv Reciprocal Relu Relu6 Reshape
-        ResizeArea ResizeBicubic ResizeBilinear ResizeNearestNeighbor ReverseSequence ReverseV2 Rint Roll Round Rsqrt
-        ScatterNd Select SelectV2 Selu Shape Sigmoid Sign Sin Sinh Size Slice Softmax SoftmaxCrossEntropyWithLogits
-        Softplus Softsign SpaceToBatchND SpaceToDepth Split SplitV Sqrt Square SquaredDifference Squeeze StopGradient
-        StridedSlice Sub Sum Tan Tanh TensorScatterAdd TensorScatterUpdate Tile TopKV2 Transpose TruncatedNormal
-        Unpack UnsortedSegmentSum Where Xdivy Xlogy ZerosLike
+        EnsureShape Equal Erf Erfc EuclideanNorm Exp ExpandDims Expm1 ExtractImagePatches FFT FFT2D Fill Floor
+        FloorDiv FloorMod GatherNd GatherV2 Greater GreaterEqual HSVToRGB IFFT IFFT2D IRFFT Identity Imag IsFinite
+        IsInf IsNan L2Loss LRN LeakyRelu Less LessEqual Lgamma LinSpace Log Log1p LogSoftmax LogicalAnd LogicalNot
+        LogicalOr MatMul MatrixBandPart MatrixDeterminant MatrixDiag MatrixDiagPart MatrixInverse Max MaxPool
+        MaxPool3D Maximum Mean Min Minimum MirrorPad Mod Mul MulNoNan Neg NotEqual OneHot OnesLike Pack Pad PadV2 Pow
+        Prod RFFT RGBToHSV RandomStandardNormal RandomUniform RandomUniformInt Range Rank Real RealDiv Reciprocal Relu
+        Relu6 Reshape ResizeArea ResizeBicubic ResizeBilinear ResizeNearestNeighbor ReverseSequence ReverseV2 Rint
+        Roll Round Rsqrt ScatterNd Select SelectV2 Selu Shape Sigmoid Sign Sin Sinh Size Slice Softmax
+        SoftmaxCrossEntropyWithLogits Softplus Softsign SpaceToBatchND SpaceToDepth Split SplitV Sqrt Square
+        SquaredDifference Squeeze StopGradient StridedSlice Sub Sum Tan Tanh TensorScatterAdd TensorScatterUpdate Tile
+        TopKV2 Transpose TruncatedNormal Unpack UnsortedSegmentSum Where Xdivy Xlogy ZerosLike
     """,
 }
 ATTRIBUTES = frozenset(_TABLE["."].split())

@@ -22,6 +22,7 @@ FUNCTION_LAYERS = ("TFOpLambda", "SlicingOpLambda")
 # tf.keras makes these for ragged and sparse tensors alone.
 _METHOD_LAYERS = ("InstanceProperty", "InstanceMethod", "ClassMethod")
 CODE_LAYERS = frozenset(("Lambda", "TensorFlowOpLayer", *FUNCTION_LAYERS, *_METHOD_LAYERS))
+_SAVED_WITHOUT_OPERANDS = (".einsum", ".meshgrid")  # they take *args
 
 # A Keras 3 op's class is named after its function, but for these.
 _SHORTENED = {
@@ -59,6 +60,11 @@ def library_function(layer: Layer) -> str:
         name = allowed.canonical(symbol if symbol.startswith("keras.") else f"tf.{symbol}")
     if not allowed.is_name(name):
         raise _op_refusal(layer, name)
+    if name.startswith("tf.") and name.endswith(_SAVED_WITHOUT_OPERANDS):
+        raise Untranslatable(
+            f"Layer '{layer.name}' calls {name}, whose operands tf.keras leaves out of the file.",
+            "Save the model again with that call inside a Lambda layer.",
+        )
     return name
 
 

@@ -50,7 +50,7 @@ class _Evaluation:
         return known[node]
 
     def spread(self, nodes: tuple[Node, ...], known: dict[Node, Any]) -> list[Any]:
-        items = []
+        items: list[Any] = []
         for node in nodes:
             value = self.value(node, known)
             items += value if node.kind == ex.STARRED else [value]

@@ -14,6 +14,8 @@ from k2sm.model import stack
 from k2sm.model.code import limits, tensorflow_names
 from k2sm.model.code.dialect import Dialect, renamed, undecidable
 from k2sm.model.code.operators import like_tensors, static_shape
+from k2sm.model.layers import activations
+from k2sm.model.layers.standalone import matmul_batch_dot
 from k2sm.source.description import KERAS1, KERAS3, STANDALONE, TF_KERAS, Writer
 
 _EPSILON = 1e-7
@@ -62,7 +64,7 @@ def from_keras(name: str, dialect: Dialect) -> Any:
         return functools.wraps(found)(functools.partial(_splitting, found)) if is_splitting else found
     if module != "activations":
         raise Untranslatable(f"It uses {name}, which only Keras 3 has, but the file is from {dialect.writer}.")
-    later = {"gelu": tensorflow_names.gelu, "swish": tf.nn.swish}  # than tf.keras 1.15
+    later = {"gelu": tensorflow_names.gelu, "swish": activations.swish}  # than tf.keras 1.15
     return later.get(path[0]) or getattr(_keras2().activations, path[0])
 
 
@@ -133,8 +135,8 @@ class Backend:
         return self._floatx if writer.family == STANDALONE and writer.version >= (2, 3) else None
 
     def eye(self, size: Any, dtype: Any = None) -> Any:
-        sizes = size if isinstance(size, (list, tuple)) else [size]
-        return tensorflow_names.eye(*sizes, dtype=dtype or self._floatx)
+        rows, columns = size if isinstance(size, (list, tuple)) else (size, size)
+        return tensorflow_names.eye(rows, columns, dtype=dtype or self._floatx)
 
     # Keras draws a missing seed from NumPy, which would make each export's bytes differ.
     def random_normal(self, shape: Any, mean: Any = 0.0, stddev: Any = 1.0, dtype: Any = None, seed: Any = None) -> Any:
@@ -200,12 +202,20 @@ class Backend:
         )
         return tf.transpose(x, [0, 3, 1, 2]) if rows == 2 else x
 
+    def slice(self, x: Any, start: Any, size: Any) -> Any:
+        return tf.slice(x, start, size)
+
+    def logsumexp(self, x: Any, axis: Any = None, keepdims: bool = False) -> Any:
+        return tf.reduce_logsumexp(x, axis, keepdims)
+
     def l2_normalize(self, x: Any, axis: Any = None) -> Any:
         has_larger_floor = self._dialect.is_theano and not self._dialect.standalone_before(2, 0, 7)
         return tf.math.l2_normalize(x, axis, _EPSILON if has_larger_floor else 1e-12)
 
     def binary_crossentropy(self, *args: Any, **kwargs: Any) -> Any:
-        return _keras2().backend.binary_crossentropy(*self._target_first(args), **kwargs)
+        is_standalone = self._dialect.writer.family in (KERAS1, STANDALONE)
+        function = _clipped_crossentropy if is_standalone else _keras2().backend.binary_crossentropy
+        return function(*self._target_first(args), **kwargs)
 
     def categorical_crossentropy(self, *args: Any, **kwargs: Any) -> Any:
         return _keras2().backend.categorical_crossentropy(*self._target_first(args), **kwargs)
@@ -229,8 +239,16 @@ class Backend:
             is_old = False  # where the two agree
         if is_old is None:
             raise undecidable("K.batch_dot on these shapes")
-        result = _matrix_batch_dot(x, y, axes) if is_old else _tensor_batch_dot(x, y, axes)
+        result = matmul_batch_dot(x, y, axes) if is_old else _tensor_batch_dot(x, y, axes)
         return result[:, None] if len(result.shape) == 1 else result
+
+
+def _clipped_crossentropy(target: Any, output: Any, from_logits: bool = False) -> Any:
+    """Standalone Keras clips a probability; tf.keras also adds to it."""
+    if not from_logits:
+        output = tf.clip_by_value(output, _EPSILON, 1 - _EPSILON)
+        output = tf.math.log(output / (1 - output))
+    return tf.nn.sigmoid_cross_entropy_with_logits(labels=target, logits=output)
 
 
 def _tensor_batch_dot(x: Any, y: Any, axes: Any) -> Any:
@@ -242,13 +260,3 @@ def _tensor_batch_dot(x: Any, y: Any, axes: Any) -> Any:
     left[axes[0]] = right[axes[1]] = "a"
     kept = [letter for letter in left + right[1:] if letter != "a"]
     return tf.einsum(f"{''.join(left)},{''.join(right)}->{''.join(kept)}", x, y)
-
-
-def _matrix_batch_dot(x: Any, y: Any, axes: Any) -> Any:
-    """Pad the lower rank with trailing axes, and transpose wherever an axis is not the usual one."""
-    x_rank, y_rank = len(x.shape), len(y.shape)
-    rank = max(x_rank, y_rank)
-    x, y = x[(..., *[None] * (rank - x_rank))], y[(..., *[None] * (rank - y_rank))]
-    result = tf.matmul(x, y, adjoint_a=axes[0] != rank - 1, adjoint_b=axes[1] == rank - 1)
-    first = x_rank + y_rank - 3 if x_rank > y_rank else x_rank - 1
-    return tf.squeeze(result, list(range(first, first + abs(x_rank - y_rank)))) if x_rank != y_rank else result

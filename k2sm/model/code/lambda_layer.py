@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import inspect
 import marshal
 import math
@@ -22,7 +23,7 @@ from k2sm.lambdas.translation import CALL_CONTEXT, Translation, read_part, saved
 from k2sm.model.code.dialect import Dialect, undecidable
 from k2sm.model.code.evaluation import as_function
 from k2sm.model.code.operators import plain, static_shape, with_shape
-from k2sm.model.code.wrapping import blaming, keras_lambda, replacement
+from k2sm.model.code.wrapping import blaming, keras_lambda, offered, replacement
 from k2sm.source.description import KERAS1, KERAS3, STANDALONE, TF_KERAS, Layer, leaves, map_leaves
 
 
@@ -62,7 +63,8 @@ class LambdaBuilder:
             return self._with_arguments(trusted) if key == "function" else trusted
         if not isinstance(part, Translation):
             return part
-        missing = [name for name in part.missing_names if name not in self.custom_objects]
+        supplied = {name: offered(name, self.custom_objects) for name in part.missing_names}
+        missing = [name for name, value in supplied.items() if value is not self.custom_objects.get(name, ...)]
         if missing and key == "output_shape":
             return None
         if missing:
@@ -70,7 +72,7 @@ class LambdaBuilder:
                 f"Layer '{self.layer.name}' uses names that are not in the file: {', '.join(map(ascii, missing))}.",
                 "Pass the Python file or module that defines them with --custom-objects.",
             )
-        function = as_function(part.function, replace(self.dialect, pythons=part.pythons), self.custom_objects)
+        function = as_function(part.function, replace(self.dialect, pythons=part.pythons), supplied)
         if key != "function":
             return function
         return lambda inputs, mask: function(inputs, *self._context(part.context, mask).values())
@@ -110,6 +112,7 @@ class LambdaBuilder:
             return None
         keras = self.dialect.kit.keras
         names = {"K": keras.backend, "keras": keras, "math": math, "np": np, "tf": tf, **self.custom_objects}
+        names["__builtins__"] = builtins
         cells = tuple(map(_cell, saved.closure))
         return types.FunctionType(marshal.loads(saved.data), names, None, saved.defaults, cells)
 

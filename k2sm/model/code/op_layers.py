@@ -73,6 +73,8 @@ def _keras3_op(function: Any, config: dict[str, Any], *args: Any, **kwargs: Any)
         positional.append(held.pop(name) if name in held else rest.pop(0))
     if function.__name__ == "get_item" and isinstance(positional[-1], list):
         positional[-1] = tuple(positional[-1])
+    if function.__name__ == "where" and len([one for one in (*positional, *kwargs.values()) if one is not None]) < 3:
+        raise Untranslatable("Keras declares one result for `where` without values, and computes several.")
     return function(*positional, *rest, **held, **kwargs)
 
 
@@ -86,8 +88,9 @@ def _raw_op(layer: Layer, inputs: Any) -> Any:
     definition = stack.op_definition(node.op)
     known = {attr.name for attr in definition.attr}
     for name, value in node.attr.items():
-        # An attribute that a later TensorFlow added changes nothing while it is zero or empty.
-        is_set = value.i or value.b or value.f or value.s or value.type or value.list.ByteSize()
+        # An attribute that a later TensorFlow added changes nothing while it is zero, empty or single precision.
+        is_other_type = value.type and tf.as_dtype(value.type) not in (tf.float32, tf.complex64)
+        is_set = value.i or value.b or value.f or value.s or is_other_type or value.list.ByteSize()
         if name not in known and not name.startswith("_") and is_set:
             raise ValueError(f"this TensorFlow's {node.op} has no attribute {name}")
     attrs = {name: value for name, value in node.attr.items() if name in known}

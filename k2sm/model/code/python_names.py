@@ -100,7 +100,7 @@ def _eye(size: int, *, dtype: Any = None) -> Any:
 def _arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Any:
     start, stop = (0, start) if stop is None else (start, stop)
     limits.require_array((stop - start) / step)
-    return np.arange(start, stop, step, numeric_dtype(dtype))
+    return np.arange(start, stop, step, dtype=numeric_dtype(dtype))
 
 
 def _linspace(start: float, stop: float, num: int = 50, endpoint: bool = True, *, dtype: Any = None) -> Any:

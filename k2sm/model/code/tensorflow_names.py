@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import math
+import numbers
 from typing import Any, Callable
 
 import tensorflow as tf
@@ -13,6 +14,8 @@ from k2sm.lambdas import allowed
 from k2sm.model.code import limits
 from k2sm.model.code.dialect import Dialect, renamed, undecidable
 from k2sm.model.code.operators import Shape, like_tensors, operate
+from k2sm.model.layers import activations
+from k2sm.source.description import KERAS1
 
 tf1 = tf.compat.v1
 
@@ -43,6 +46,10 @@ def from_tensorflow(name: str, dialect: Dialect) -> Any:
     if name in _OWN:
         return _OWN[name]
     first, second = _lookup(tf1, name), _lookup(tf.compat.v2, name)
+    if "cross_entropy" in last:
+        return functools.partial(_crossentropy, second or first, dialect)
+    if last == "mod":
+        return lambda x, y: operate(dialect, "%", *like_tensors(dialect, x, y))
     if last in _CONVERT_ALONE:
         return lambda x, y: first(*like_tensors(dialect, x, y))
     if name in ("tf.image.resize", "tf.image.resize_images"):
@@ -112,11 +119,11 @@ def _split(*args: Any, **kwargs: Any) -> Any:
     is_old = bool(args) and isinstance(args[0], int)
     order = ("axis", "num_or_size_splits", "value") if is_old else ("value", "num_or_size_splits", "axis", "num")
     arguments = {**dict(zip(order, args)), **renamed(kwargs, split_dim="axis", num_split="num_or_size_splits")}
-    sizes = arguments.get("num_or_size_splits")
+    sizes = arguments["num_or_size_splits"]
     if tf.is_tensor(sizes):
         limits.require_items(arguments.get("num") or sizes.shape.num_elements())
-    elif not isinstance(sizes, (list, tuple)):
-        limits.require_items(sizes if isinstance(sizes, int) else sizes.size if sizes.ndim else sizes)
+    else:
+        limits.require_items(sizes if isinstance(sizes, numbers.Integral) else len(sizes))
     return tf.split(**arguments)
 
 
@@ -136,7 +143,7 @@ def _reverse(tensor: Any, axis: Any = None, dims: Any = None) -> Any:
 def gelu(features: Any, approximate: bool = False) -> Any:
     if approximate:
         return 0.5 * features * (1 + tf.tanh(math.sqrt(2 / math.pi) * (features + 0.044715 * features**3)))
-    return 0.5 * features * (1 + tf.math.erf(features / math.sqrt(2)))
+    return activations.gelu(features)
 
 
 def _diag(diagonal: Any, k: Any = 0, **defaults: Any) -> Any:
@@ -156,6 +163,18 @@ def eye(num_rows: Any, num_columns: Any = None, batch_shape: Any = None, dtype: 
     return tf.broadcast_to(matrix, tf.concat([batch_shape, tf.shape(matrix)], 0))
 
 
+def _angle(input: Any) -> Any:
+    return tf.raw_ops.Angle(input=input, Tout=input.dtype.real_dtype)
+
+
+def _crossentropy(function: Any, dialect: Dialect, *args: Any, **kwargs: Any) -> Any:
+    """Logits came first before TensorFlow 1.0, and come second from 2.0. Between, both had to be named."""
+    order = ("logits", "labels") if dialect.writer.family == KERAS1 else ("labels", "logits")
+    if len(args) > len(order):
+        raise undecidable("a cross-entropy's third argument")
+    return function(**dict(zip(order, args)), **renamed(kwargs, targets="labels", dim="axis"))
+
+
 def _trace(x: Any) -> Any:
     return tf.reduce_sum(_diag_part(x), -1)
 
@@ -165,6 +184,9 @@ _OWN: dict[str, Callable[..., Any]] = {
     "tf.batch_matmul": lambda x, y, adj_x=False, adj_y=False: tf.matmul(x, y, adjoint_a=adj_x, adjoint_b=adj_y),
     "tf.concat": _concat,
     "tf.nn.gelu": gelu,
+    "tf.nn.swish": lambda features, beta=1.0: features * tf.sigmoid(beta * features),
+    # Of complex numbers only: releases disagree on the angle of a negative real.
+    **dict.fromkeys(("tf.angle", "tf.math.angle"), _angle),
     "tf.reverse": _reverse,
     "tf.split": _split,
     "tf.unstack": _unstack,

@@ -3,28 +3,44 @@
 from __future__ import annotations
 
 import contextlib
+import site
+import sys
 from typing import Any, Callable, Iterator
 
 from k2sm.errors import K2smError
-from k2sm.lambdas import Untranslatable, check_code_layer, replacement_names
+from k2sm.lambdas import Untranslatable, allowed, check_code_layer, replacement_names
 from k2sm.lambdas.layers import define_remedy
 from k2sm.model import stack
 from k2sm.model.naming import graph_name
 from k2sm.model.stack import Kit
 from k2sm.source.description import Layer
 
-_LIBRARIES = ("keras", "numpy", "tensorflow", "tf_keras")
+_ALLOWED_LAST_NAMES = {name.rpartition(".")[2] for name in allowed.NAMES}
+
+
+def offered(name: str, custom_objects: dict[str, Any]) -> Any:
+    """What the custom objects hold for a name that the file chose, or None.
+
+    The user's file also holds all that it imports. Of that, a model may reach only what shares its name
+    with an allowed function, such as `sqrt` or `concatenate`, and never `load_model` or `system`.
+    """
+    found = custom_objects.get(name)
+    return found if name in _ALLOWED_LAST_NAMES or not _is_imported(name, found) else None
+
+
+def _is_imported(name: str, found: Any) -> bool:
+    if getattr(found, "__name__", None) != name:
+        return False  # a value, or a function that the user named on purpose
+    module = sys.modules.get(str(getattr(found, "__module__", "builtins")))
+    file = getattr(module, "__file__", None) or sys.prefix  # a built-in module has none
+    return module is not None and file.startswith((sys.prefix, sys.base_prefix, site.getusersitepackages()))
 
 
 def replacement(layer: Layer, custom_objects: dict[str, Any]) -> Callable[..., Any] | None:
     """The user's function for this layer. One that their file merely imports, such as `add`, is a last resort."""
     for name in replacement_names(layer):
-        found = custom_objects.get(name)
-        if not callable(found) or isinstance(found, type):
-            continue
-        library = str(getattr(found, "__module__", "")).partition(".")[0]
-        is_imported = library in _LIBRARIES and getattr(found, "__name__", None) == name
-        if not is_imported or not _is_allowed(layer):
+        found = offered(name, custom_objects)
+        if callable(found) and not isinstance(found, type) and not (_is_imported(name, found) and _is_allowed(layer)):
             return found
     return None
 
@@ -53,7 +69,7 @@ def blaming(layer: Layer) -> Iterator[None]:
             raise
         cause, remedy = " ".join(str(error).split())[:400], f"{define_remedy(layer)}."
         if not isinstance(error, K2smError):
-            cause = f"It fails with {type(error).__name__}: {cause}"
+            cause = f"It fails with {type(error).__name__}: {cause.rstrip('.')}."
             if stack.is_reference_stack():
                 remedy += f" Or it may need a later TensorFlow. {stack.USE_CURRENT_STACK}"
         raise K2smError(f"The code of layer '{layer.name}' cannot be converted. {cause}", remedy) from error
