@@ -55,9 +55,10 @@ env-%: .envs/%/installed
 	@:
 
 # The marker is written last, so an install that fails or is interrupted starts again from nothing.
+# Some builds of Python 3.7 ship a pip too old for an editable install; 24.0 is the last that runs there.
 .envs/%/installed: setup.cfg
 	@echo "Creating .envs/$*; TensorFlow takes a few minutes to install."
 	@python=$$(tools/find_python.sh $(subst consumers,current,$*)) && rm -rf $(@D) && "$$python" -m venv $(@D)
-	$(@D)/bin/python -m pip install --quiet "pip>=22"
+	$(@D)/bin/python -m pip install --quiet "pip>=22,<24.1; python_version < '3.8'"
 	$(@D)/bin/python -m pip install --quiet --editable ".[test,$(if $(filter consumers,$*),consumers,lint)]"
 	@touch $@
