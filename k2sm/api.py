@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, Callable, Dict, Iterator, Union
 
-from k2sm.errors import K2smError, UsageError
+from k2sm.errors import K2smError, UsageError, about
 from k2sm.export import fingerprint, manifest, publishing
 from k2sm.jobs import preparing
 from k2sm.jobs.describing import describe_keras_file
@@ -44,9 +44,10 @@ def convert(
 
 def inspect(path: PathLike, *, architecture: PathLike | None = None) -> Report:
     """Describe a Keras file, a SavedModel or a GraphDef."""
-    with _job(Path(path)):
+    with _job(Path(path)) as files:
         if sniff.kind_of(Path(path)) in sniff.KERAS_KINDS:
-            return {"path": str(path), **describe_keras_file(Path(path), Path(architecture) if architecture else None)}
+            described = describe_keras_file(Path(path), Path(architecture) if architecture else None, files)
+            return {"path": str(path), **described}
         if architecture:
             raise UsageError("--architecture is for a Keras weights file, and this is an export.")
         sniff.require_export(Path(path))
@@ -65,9 +66,9 @@ def verify(model: PathLike | None, export: PathLike | None = None, **options: An
     model, export = (None, model) if export is None else (model, export)
     if export is None:
         raise UsageError("verify needs an export.")
-    with _job(Path(model or export)):
-        source = preparing.read(Path(model), chosen) if model else None
-    with _job(Path(export)):
+    with _job(Path(export)) as files:
+        with about(model):
+            source = preparing.read(Path(model), chosen, files) if model else None
         sniff.require_export(Path(export))
         stack.import_tensorflow()
         from k2sm.check.replay import replay
@@ -96,16 +97,25 @@ def _convert_file(path: Path, output: Path, options: ConvertOptions, progress: C
         return _conversion_report(path, destination.shown(destination.path), previous, up_to_date=True)
 
     progress("Reading")
-    plan = preparing.prepare(preparing.read(path, options), options)
-    destination.require_free()
-    with ThreadPoolExecutor(1) as background, destination.staging() as staged:
-        digest = background.submit(manifest.sha256, path)
+    with contextlib.ExitStack() as resources:
+        as_found = _identity(path)
+        plan = preparing.prepare(preparing.read(path, options, resources), options)
+        destination.require_free()
+        staged = resources.enter_context(destination.staging())
+        digest = resources.enter_context(ThreadPoolExecutor(1)).submit(manifest.sha256, path)
         progress("Importing TensorFlow")
         stack.import_tensorflow()
         from k2sm.jobs.exporting import write_export
 
         facts = write_export(plan, options, {"source_sha256": digest.result(), **settings}, staged, progress)
+        if _identity(path) != as_found:
+            raise K2smError("The file changed during the conversion.", "Convert it again once it is written.")
         return _conversion_report(path, destination.publish(staged), facts, up_to_date=False)
+
+
+def _identity(path: Path) -> tuple[int, ...]:
+    status = path.stat()
+    return status.st_ino, status.st_size, status.st_mtime_ns
 
 
 def _conversion_report(model: Path, export: Path, facts: Report, up_to_date: bool) -> Report:
@@ -146,15 +156,13 @@ def _step_of(progress: Progress, path: Path, done: int, total: int, step: str) -
 
 
 @contextlib.contextmanager
-def _job(path: Path) -> Iterator[None]:
+def _job(path: Path) -> Iterator[contextlib.ExitStack]:
     """Name the file in errors, and pause the cycle collector, which would walk TensorFlow's objects over and over."""
     was_collecting = gc.isenabled()
     gc.disable()
     try:
-        yield
-    except K2smError as error:
-        error.file = error.file or str(path)
-        raise
+        with about(path), contextlib.ExitStack() as files:
+            yield files
     except OSError as error:
         raise K2smError(
             f"{error.strerror or error}.",

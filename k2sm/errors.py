@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any
+import contextlib
+from typing import Any, Iterator
 
 
 class K2smError(Exception):
@@ -35,3 +36,13 @@ class MismatchError(K2smError):
     def __init__(self, cause: str, remedy: str, verification: Any) -> None:
         super().__init__(cause, remedy)
         self.verification = verification
+
+
+@contextlib.contextmanager
+def about(file: object) -> Iterator[None]:
+    """Name `file` in the errors that name none yet."""
+    try:
+        yield
+    except K2smError as error:
+        error.file = error.file or str(file)
+        raise

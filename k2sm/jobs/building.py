@@ -13,7 +13,7 @@ from k2sm.options import SharedOptions
 def build(plan: Plan, options: SharedOptions) -> tuple[Trace, Keys]:
     custom_objects = {}
     if options.custom_objects:
-        custom_objects = load_custom_objects(options.custom_objects, stack.load_kit(plan.builder), plan.source.writer)
+        custom_objects = load_custom_objects(options.custom_objects, stack.load_kit(plan.builder), plan)
         vocabulary.require_known(plan.source.model, custom_objects)
     traced = trace(plan, custom_objects, options.trust_code)
 

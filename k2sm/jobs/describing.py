@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +16,9 @@ from k2sm.source.description import Layer, Source
 from k2sm.source.reader import WeightsOnly, read_source
 
 
-def describe_keras_file(path: Path, architecture: Path | None) -> dict[str, Any]:
+def describe_keras_file(path: Path, architecture: Path | None, files: ExitStack) -> dict[str, Any]:
     try:
-        source = read_source(path, architecture)
+        source = read_source(path, architecture, files)
     except WeightsOnly as error:
         layers = [{"name": name, "class": None, "parameters": count} for name, count in error.parameters.items()]
         return _report(error.writer, [], [], layers, needs=[_need(error)], rules=[], assumptions=[])
@@ -72,6 +73,11 @@ def _outlook(source: Source) -> dict[str, Any]:
     needs, rules, assumptions = [], [], source.assumptions
     wiring.keep_needed(source.model)
     try:
+        plan = make_plan(source)
+        rules, assumptions = plan.rules, plan.assumptions
+    except K2smError as error:
+        needs.append(_need(error))
+    try:
         vocabulary.require_known(source.model, {}, lambda_names(source.model))
     except K2smError as error:
         needs.append(_need(error))
@@ -80,11 +86,6 @@ def _outlook(source: Source) -> dict[str, Any]:
             check_code_layer(layer)
         except K2smError as error:
             needs.append(_need(error))
-    try:
-        plan = make_plan(source)
-        rules, assumptions = plan.rules, plan.assumptions
-    except K2smError as error:
-        needs.append(_need(error))
     return {"needs": needs, "rules": rules, "assumptions": assumptions}
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import ExitStack
 from pathlib import Path
 
 from k2sm.errors import K2smError
@@ -15,8 +16,8 @@ from k2sm.source.description import Model, Source
 from k2sm.source.reader import read_source
 
 
-def read(path: Path, options: SharedOptions) -> Source:
-    return read_source(path, Path(options.architecture) if options.architecture else None)
+def read(path: Path, options: SharedOptions, files: ExitStack) -> Source:
+    return read_source(path, Path(options.architecture) if options.architecture else None, files)
 
 
 def prepare(source: Source, options: SharedOptions) -> Plan:
@@ -27,12 +28,13 @@ def prepare(source: Source, options: SharedOptions) -> Plan:
     names = [call.layer.name for call in model.inputs]
     keys = signature_keys("input", names, [], options.input_key[: len(names)])
     set_input_shapes(model, keys, options.input_shape, options.batch_size)
+    plan = make_plan(source)
     if not options.custom_objects:
         vocabulary.require_known(model, {}, lambda_names(model) if not options.trust_code else [])
         for layer in model.walk():
             if not (options.trust_code and layer.class_name == "Lambda"):
                 check_code_layer(layer)
-    return make_plan(source)
+    return plan
 
 
 def lambda_names(model: Model) -> list[str]:

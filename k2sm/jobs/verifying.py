@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from k2sm.check.verification import verify_export
+from k2sm.errors import about
 from k2sm.export.reading import Export
 from k2sm.jobs.building import build
 from k2sm.jobs.preparing import prepare
@@ -21,7 +22,8 @@ def verify_against(source: Source, export: Export, options: VerifyOptions) -> di
     options = replace(
         options, **{key: recorded[key] for key in _SHAPE_OPTIONS if key in recorded and not getattr(options, key)}
     )
-    plan = prepare(source, options)
-    traced, keys = build(plan, options)
+    with about(source.path):
+        plan = prepare(source, options)
+        traced, keys = build(plan, options)
     report = verify_export(traced, keys, export, options, options.expected).report
     return {**report, "rules": plan.rules, "assumptions": plan.assumptions}

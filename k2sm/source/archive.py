@@ -67,7 +67,7 @@ def _arrays(path: Path, archive: zipfile.ZipFile, files: contextlib.ExitStack) -
     """HDF5 jumps about, and zipfile rereads a member from its start at every jump back."""
     member, stored_bytes = archive.getinfo(_WEIGHTS), path.stat().st_size
     if member.compress_type != zipfile.ZIP_STORED:
-        unpacked = files.enter_context(tempfile.TemporaryFile())
+        unpacked = files.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         with archive.open(member) as packed:
             shutil.copyfileobj(packed, unpacked, _CHUNK_BYTES)
         return Hdf5File(unpacked, stored_bytes, files).arrays
