@@ -98,8 +98,7 @@ def fold_into_kernels(graph: FrozenGraph) -> FrozenGraph:
             # Its values change, so it must not pass for the Keras layer's output any more.
             node.name = previous = node.name + ("_folded" if is_layer_output(node.name) else "")
         assert previous
-        bias = f"{last.name.rpartition('/')[0]}/folded_bias"
-        bias = bias if bias not in weights else f"{last.name}/folded_bias"
+        bias = f"{last.name}/folded_bias"
         weights[bias] = LazyArray.of(chain.shift.astype(kernel.dtype))
         replaced[last.name] = [
             make_placeholder(bias, kernel.dtype, chain.shift.shape),

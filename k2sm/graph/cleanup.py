@@ -18,6 +18,26 @@ from k2sm.graph.nodes import (
 _PASS_THROUGH = ("Identity", "StopGradient", "Snapshot")
 
 
+def sort_nodes(graph: FrozenGraph) -> FrozenGraph:
+    """Put each node after those that it reads, a loop's back edge aside. Later passes and some importers count on it.
+
+    TensorFlow 1 adds the nodes that lead into a loop or a branch after their readers.
+    """
+    nodes = graph.nodes()
+    if not any(node.op in ("Switch", "Enter") for node in nodes.values()):
+        return graph
+    done: dict[str, Node] = {}
+    pending = list(reversed(list(nodes)))
+    while pending:
+        sources = map(node_name, nodes[pending[-1]].input)
+        waiting = [name for name in sources if name not in done and nodes[name].op != "NextIteration"]
+        if waiting:
+            pending += reversed(waiting)
+        else:
+            done.setdefault(pending[-1], nodes[pending.pop()])
+    return graph.with_nodes(done.values())
+
+
 def remove_dead_nodes(graph: FrozenGraph) -> FrozenGraph:
     """Drop the nodes, weights and functions that no signature needs. Unused inputs stay."""
     nodes = graph.nodes()

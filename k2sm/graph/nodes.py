@@ -77,7 +77,7 @@ def every_node(graph_def: Any) -> Iterator[Node]:
 
 
 def function_references(node: Node) -> list[Any]:
-    references = []
+    references: list[Any] = []
     for value in node.attr.values():
         references += [value.func] if value.HasField("func") else value.list.func
     return references

@@ -31,6 +31,8 @@ def make_portable(graph: FrozenGraph) -> FrozenGraph:
         function.signature.name = f"{stem}_{number}"
         for key in [key for key in function.attr if key.startswith("_Xla") or key == "_noinline"]:
             del function.attr[key]
+        for argument in function.signature.input_arg:
+            argument.name = re.sub(r"_\d+_+redundant_placeholder", "_unused_", argument.name)
         _remove_dead_nodes(function)
     for node in every_node(graph_def):
         _strip(node)
