@@ -13,7 +13,9 @@ from k2sm.export.quantizing import INT8_STEPS, is_quantized
 RTOL = {"float64": 1e-9, "float32": 1e-4}
 ROUNDING_STEPS = 4  # of each value's own size
 NOISE_FACTOR = {"exact": 8.0, "reduced": 4.0}
+BLURRED = 5e-4  # an allowance for rounding past this share of the spread could hide a fault
 
+_UNRESPONSIVE = 1e-2  # of an output's spread, between any two samples
 _STEP = {"float16": 2.0**-11, "bfloat16": 2.0**-8}
 _JITTERED_ELEMENTS = 2**22  # a larger array would cost a copy and add little that its neighbours do not
 _PATTERN = 8191
@@ -55,6 +57,10 @@ class Difference:
     def relative(self) -> float:
         return self.error / self.spread if self.spread else (math.inf if self.error else 0.0)
 
+    @property
+    def is_blurred(self) -> bool:
+        return self.allowed > BLURRED * self.spread
+
     def allow_noise(self, noise: float, tolerance: Tolerance) -> None:
         self.noise = max(self.noise, noise)
         self.allowed = max(self.allowed, NOISE_FACTOR["reduced" if tolerance.is_reduced else "exact"] * self.noise)
@@ -78,18 +84,18 @@ def distance(expected: np.ndarray, actual: np.ndarray) -> float:
 
 def compare(expected: np.ndarray, actual: np.ndarray, tolerance: Tolerance) -> Difference:
     if expected.shape != actual.shape:
-        return _broken(f"has shape {actual.shape} where {expected.shape} is expected")
+        return broken(f"has shape {actual.shape} where {expected.shape} is expected")
     if not is_continuous(expected):
         share = float(np.mean(expected != actual)) if expected.size else 0.0
         return Difference(share, 1.0, (tolerance.rtol or 0.0) + (tolerance.atol or 0.0), share)
     if actual.dtype.kind in "OSU":
-        return _broken("holds text where numbers are expected")
+        return broken("holds text where numbers are expected")
     want, got = expected.astype(np.float64).reshape(-1), actual.astype(np.float64).reshape(-1)
     if np.isnan(got).any() or np.isnan(want).any():
-        return _broken("holds NaN")
+        return broken("holds NaN")
     finite = np.isfinite(want)
     if (got[~finite] != want[~finite]).any() or not np.isfinite(got[finite]).all():
-        return _broken("is infinite in other places")
+        return broken("is infinite in other places")
     want, errors = want[finite], np.abs(got[finite] - want[finite])
     error, spread = float(errors.max(initial=0)), spread_of(want)
     if tolerance.is_users:
@@ -102,7 +108,7 @@ def compare(expected: np.ndarray, actual: np.ndarray, tolerance: Tolerance) -> D
     return Difference(error, spread or float(np.abs(want).max(initial=0)), allowed, excess)
 
 
-def _broken(problem: str) -> Difference:
+def broken(problem: str) -> Difference:
     return Difference(math.inf, 0.0, 0.0, math.inf, problem)
 
 
@@ -131,3 +137,17 @@ def top1_matches(expected: np.ndarray, actual: np.ndarray) -> np.ndarray | None:
     if expected.min(initial=0) < 0 or not np.allclose(expected.sum(-1), 1, atol=1e-2):
         return None
     return (expected.argmax(-1) == actual.argmax(-1)).reshape(-1)
+
+
+def barely_responds(results: list[np.ndarray]) -> bool:
+    """Whether all samples give nearly the same values, or nearly all values sit at a limit of 0, 1 or -1."""
+    results = [result for result in results if result.ndim and result.shape[1:] == results[0].shape[1:]]
+    if not results or results[0].dtype.kind in "OS":
+        return False
+    rows = np.concatenate(results).astype(np.float64)
+    if not np.isfinite(rows).all():
+        return False
+    at_limits = np.minimum(np.abs(rows), np.abs(np.abs(rows) - 1)) < 1e-6
+    is_saturated = is_continuous(results[0]) and at_limits.all(tuple(range(1, rows.ndim))).mean() > 0.5
+    scale = spread_of(rows.reshape(-1)) if rows[0].size > 1 else np.abs(rows).max()
+    return bool(is_saturated or np.ptp(rows, axis=0).max() <= _UNRESPONSIVE * scale)

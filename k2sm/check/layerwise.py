@@ -9,7 +9,7 @@ from typing import Sequence
 
 import numpy as np
 
-from k2sm.check.comparison import Difference, Tolerance, compare
+from k2sm.check.comparison import Difference, Tolerance, broken, compare
 from k2sm.check.runner import RunError
 from k2sm.check.sides import Side
 from k2sm.graph.batch_norm import LINEAR_OPS
@@ -29,7 +29,11 @@ class Tap:
     layer: LayerOutput
     tensor: str
     candidates: list[str]
-    difference: Difference | None = None
+
+
+@dataclass
+class Compared(Tap):
+    difference: Difference
 
 
 class Layerwise:
@@ -69,25 +73,25 @@ class Layerwise:
                     taps.append(Tap(layer, tensor.name, candidates))
         return taps
 
-    def compare(self, inputs: Sequence[np.ndarray], skipped: set[str]) -> list[Tap]:
+    def compare(self, inputs: Sequence[np.ndarray], skipped: set[str]) -> list[Compared]:
         """Return the layers that could be compared, in Keras's order. `skipped` names nodes of Keras's graph."""
         taps = self._taps(skipped)
         if not taps:
             return []
         expected = self.keras.run(inputs, [tap.tensor for tap in taps])
         runnable, actual = self._longest_run(inputs, taps)
+        compared = []
         for tap, want in zip(taps[:runnable], expected):
             results = [actual[name] for name in tap.candidates if self.is_exact or actual[name].shape == want.shape]
             if results and not (want.dtype.kind == "f" and np.isnan(want).any()):
                 differences = [compare(want, result, self.tolerance) for result in results]
-                tap.difference = min(differences, key=lambda difference: difference.error)
+                compared.append(Compared(**vars(tap), difference=min(differences, key=lambda one: one.error)))
         if runnable < len(taps) and self.is_exact:
-            taps[runnable].difference = Difference(np.inf, 0.0, 0.0, np.inf, "does not run")
-        taps = [tap for tap in taps if tap.difference]
-        doubtful = [tap for tap in taps if tap.difference and not tap.difference.passed]
-        differences = [tap.difference for tap in doubtful if tap.difference]
+            compared.append(Compared(**vars(taps[runnable]), difference=broken("does not run")))
+        doubtful = [tap for tap in compared if not tap.difference.passed]
+        differences = [tap.difference for tap in doubtful]
         self.keras.excuse_rounding(inputs, [tap.tensor for tap in doubtful], differences, self.tolerance)
-        return taps
+        return compared
 
     def _longest_run(self, inputs: Sequence[np.ndarray], taps: list[Tap]) -> tuple[int, dict[str, np.ndarray]]:
         """Fetch as many of the first taps as the export can compute."""
@@ -101,8 +105,8 @@ class Layerwise:
             count = (low + high + 1) // 2
         return low, results
 
-    def first_diverging(self, taps: list[Tap]) -> int | None:
-        failed = [not (tap.difference and tap.difference.passed) for tap in taps]
+    def first_diverging(self, taps: list[Compared]) -> int | None:
+        failed = [not tap.difference.passed for tap in taps]
         for index in range(len(taps)):
             # In another tool's graph, one odd layer between good ones is a tensor that was matched wrongly.
             if failed[index] and (self.is_exact or index + 1 == len(taps) or any(failed[index + 1 : index + 3])):

@@ -2,19 +2,68 @@
 
 from __future__ import annotations
 
-from typing import Sequence
+import contextlib
+from typing import Any, Sequence
 
+from k2sm.check.sides import Side, choose, open_export
 from k2sm.errors import UsageError
-from k2sm.graph.frozen import Endpoint
-from k2sm.graph.nodes import node_name
+from k2sm.export.keys import Keys
+from k2sm.export.reading import Export
+from k2sm.graph.capture import endpoint_of
+from k2sm.graph.frozen import Endpoint, Signature
+from k2sm.graph.nodes import node_name, tensor_name
 from k2sm.model.naming import graph_name
+from k2sm.model.trace import Trace
+from k2sm.options import IMAGE_SIGNATURE, SharedOptions
 
 
 class CountMismatch(Exception):
     """The export has more or fewer inputs or outputs than the model."""
 
 
-def match(
+def export_side(
+    trace: Trace, keras: Side, export: Export, options: SharedOptions, sessions: contextlib.ExitStack
+) -> Side:
+    meta_graph, name = choose(export, options.tags, options.signature)
+    offered = meta_graph.graph.signatures[name]
+    outputs = offered.outputs
+    if export.format == "graph-def" and export.manifest is None:
+        outputs = _graph_def_outputs(keras, meta_graph.graph.nodes(), outputs, options.output_key)
+    image = meta_graph.graph.signatures.get(IMAGE_SIGNATURE) if export.manifest else None
+    runner = open_export(export, meta_graph, [end.tensor for end in [*outputs, *(image.outputs if image else [])]])
+    sessions.callback(runner.close)
+    outputs = [endpoint_of(end.key, runner.tensor(end.tensor)) if end.dtype == "unknown" else end for end in outputs]
+    names = layer_names_of(trace)
+    return Side(
+        runner,
+        Signature(
+            _match("input", keras.signature.inputs, names.inputs, offered.inputs),
+            _match("output", keras.signature.outputs, names.outputs, outputs),
+        ),
+    )
+
+
+def layer_names_of(trace: Trace) -> Keys:
+    sides = (trace.inputs + trace.state_inputs, trace.outputs + trace.state_outputs)
+    return Keys(*([named.name for named in side] for side in sides))
+
+
+def _graph_def_outputs(
+    keras: Side, nodes: dict[str, Any], ends: list[Endpoint], chosen: Sequence[str]
+) -> list[Endpoint]:
+    """A bare GraphDef does not list its outputs, so --output-key may name any of its tensors."""
+    if chosen and all(node_name(key) in nodes for key in chosen):
+        return [Endpoint(key, tensor_name(key), "unknown", None) for key in chosen]
+    if len(ends) != len(keras.signature.outputs):
+        raise UsageError(
+            f"The graph ends in {len(ends)} nodes ({', '.join(end.key for end in ends[:8])}), "
+            f"and the model has {len(keras.signature.outputs)} outputs.",
+            "Name the tensor of each output with --output-key, in the model's order.",
+        )
+    return ends
+
+
+def _match(
     side: str, wanted: Sequence[Endpoint], layer_names: Sequence[str], offered: Sequence[Endpoint]
 ) -> list[Endpoint]:
     """Return the offered endpoints in the order of the wanted ones."""

@@ -6,13 +6,13 @@ import base64
 import contextlib
 import json
 from dataclasses import asdict
-from itertools import zip_longest
 from typing import Any, Sequence
 
 import numpy as np
 
 from k2sm.arrays import element_count
-from k2sm.check.comparison import Tolerance, compare, is_continuous
+from k2sm.check.comparison import BLURRED, Tolerance, compare, is_continuous, spread_of
+from k2sm.check.matching import contract_problems
 from k2sm.check.runner import RunError
 from k2sm.check.samples import InputSpec, Recipe, generate
 from k2sm.check.scoreboard import Scoreboard, tensor_title
@@ -20,9 +20,10 @@ from k2sm.check.sides import Side, choose, open_export, precision_of
 from k2sm.check.trials import Trial
 from k2sm.check.user_samples import UserSamples
 from k2sm.errors import K2smError, UsageError
+from k2sm.export import manifest
 from k2sm.export.keys import Keys
-from k2sm.export.manifest import require_known_format
-from k2sm.export.reading import Export
+from k2sm.export.reading import Export, recorded_signature
+from k2sm.graph.frozen import Signature
 from k2sm.options import VerifyOptions
 
 FORMAT = 1
@@ -30,6 +31,7 @@ PATH = "assets.extra/k2sm_replay.json"
 MAX_VALUES = 32768  # in a whole record
 
 _SPREADING_PRIME = 2654435761
+_CAP_STEPS = 256
 
 
 def make_record(
@@ -118,7 +120,7 @@ def replay(export: Export, options: VerifyOptions) -> dict[str, Any]:
 def _replay_record(export: Export, side: Side, tolerance: Tolerance, board: Scoreboard) -> None:
     try:
         record = json.loads((export.path / PATH).read_bytes())
-        require_known_format(record, FORMAT)
+        manifest.require_known_format(record, FORMAT)
         specs, count = [InputSpec(**spec) for spec in record["inputs"]], record["values_per_tensor"]
         tensors = [(one["key"], one["tensor"], one["is_output"]) for one in record["tensors"]]
         batches = [
@@ -127,15 +129,10 @@ def _replay_record(export: Export, side: Side, tolerance: Tolerance, board: Scor
         ]
     except (ValueError, LookupError, TypeError) as error:
         raise K2smError(f"{PATH} is damaged ({error!r}).", "Convert the model again.") from error
-    outputs = {end.key: end.tensor for end in side.signature.outputs}
-    missing = [key for key, _, _ in tensors if key not in outputs] + [
-        spec.name
-        for spec, end in zip_longest(specs, side.signature.inputs)
-        if spec and (not end or end.key != spec.name)
-    ]
-    if missing:
-        board.problems.append(f"The signature no longer has '{missing[0]}'.")
+    board.problems += _signature_changes(export, side.signature)
+    if board.problems:
         return
+    outputs = {end.key: end.tensor for end in side.signature.outputs}
     # Outputs go by the signature, which is what callers get.
     fetches = [outputs[key] if is_output else tensor for key, tensor, is_output in tensors]
     # The record holds Keras's values, so the stored limit covers quantisation, and this run adds only rounding.
@@ -146,11 +143,41 @@ def _replay_record(export: Export, side: Side, tolerance: Tolerance, board: Scor
         results = side.run(trial.inputs, fetches)
         actual = [_sample(got, count) if list(got.shape) == one["shape"] else got for got, one in zip(results, stored)]
         differences = [compare(want, got, rounding) for want, got in zip(expected, actual)]
-        for difference, one in zip(differences, stored):
-            difference.allowed = difference.allowed if tolerance.is_users else max(difference.allowed, one["allowed"])
-        side.excuse_rounding(trial.inputs, fetches, differences, rounding, lambda array: _sample(array, count))
+        if not tolerance.is_users:
+            for difference, one in zip(differences, stored):
+                difference.allowed = max(difference.allowed, one["allowed"])
+            # The noise is the export's own here, so it is capped: a broken export must not excuse itself.
+            caps = [max(difference.allowed, _noise_cap(want)) for difference, want in zip(differences, expected)]
+            side.excuse_rounding(trial.inputs, fetches, differences, rounding, lambda array: _sample(array, count))
+            for difference, cap in zip(differences, caps):
+                difference.allowed = min(difference.allowed, cap)
         for (key, _, is_output), difference, want, got in zip(tensors, differences, expected, actual):
             if is_output:
                 board.add(key, difference, want, got)
+            if is_output and difference.passed and difference.allowed > difference.spread / 10 > 0:
+                board.note(
+                    f"On {trial.label} inputs, rounding alone moves '{key}' so far that the check is a weak one."
+                )
             if not difference.passed and (is_output or not tolerance.is_users):
                 board.fail(tensor_title(key, is_output), difference, trial.label)
+
+
+def _noise_cap(expected: np.ndarray) -> float:
+    if not is_continuous(expected):
+        return BLURRED
+    values = expected[np.isfinite(expected)].astype(np.float64)
+    return max(BLURRED * spread_of(values), _CAP_STEPS * np.finfo(expected.dtype).eps * np.abs(values).max(initial=0))
+
+
+def _signature_changes(export: Export, signature: Signature) -> list[str]:
+    if export.manifest is None:
+        raise K2smError(f"{manifest.PATH} is missing or damaged.", "Convert the model again.")
+    recorded, problems = recorded_signature(export.manifest), []
+    for side, was, now in (
+        ("input", recorded.inputs, signature.inputs),
+        ("output", recorded.outputs, signature.outputs),
+    ):
+        if [end.key for end in was] != [end.key for end in now]:
+            return [f"The signature's {side}s are no longer {', '.join(end.key for end in was)}."]
+        problems += contract_problems(side, was, now)
+    return problems

@@ -45,6 +45,7 @@ def require_harmless(graph: FrozenGraph, roots: Iterable[str], checkpoint_tensor
         is_harmless = node.op in RANDOM_OPS or _HARMLESS_STATE.fullmatch(node.op)
         if definition and not is_harmless and (definition.is_stateful or _REACHES_OUTSIDE.search(node.op)):
             raise K2smError(
-                f"The node '{node.name}' is a {node.op}, which can do I/O or call Python, so k2sm does not run this graph.",
+                f"The node '{node.name}' is a {node.op}, which can do I/O or call Python, "
+                "so k2sm does not run this graph.",
                 "`k2sm inspect` shows it without running it.",
             )

@@ -60,13 +60,17 @@ class Side:
         differences: Sequence[Difference],
         tolerance: Tolerance,
         select: Any = lambda array: array,
+        always: bool = False,
     ) -> None:
-        """Widen what each difference is allowed by how far this side's own result moves under rounding."""
+        """Widen what each difference is allowed by how far this side's own result moves under rounding.
+
+        That takes further runs, which are made only while a difference needs them, or with `always` at least once.
+        """
 
         def is_settled() -> bool:
             return all(difference.passed or difference.problem for difference in differences)
 
-        if tolerance.is_users or is_settled():
+        if tolerance.is_users or not fetches or (is_settled() and not always):
             return
         steady = self.run(inputs, fetches)
         for seed in range(_NOISE_PROBES):

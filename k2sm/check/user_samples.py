@@ -118,7 +118,8 @@ def _fitted(path: Path, array: np.ndarray, endpoint: Endpoint) -> np.ndarray:
     )
     if not fits or not array.ndim or (endpoint.dtype == "string") != (array.dtype.kind in "SU"):
         raise K2smError(
-            f"The samples for '{endpoint.key}' are {array.dtype} {array.shape}, and the model takes {endpoint.dtype} {shape}.",
+            f"The samples for '{endpoint.key}' are {array.dtype} {array.shape}, "
+            f"and the model takes {endpoint.dtype} {shape}.",
             "The first dimension counts the samples.",
             str(path),
         )

@@ -3,33 +3,31 @@
 from __future__ import annotations
 
 import contextlib
+import re
 from dataclasses import dataclass
 from typing import Any, Sequence
 
 import numpy as np
 
 from k2sm.check import replay
-from k2sm.check.comparison import Difference, Tolerance, compare, is_continuous, spread_of
-from k2sm.check.layerwise import Layerwise, Tap
-from k2sm.check.matching import CountMismatch, contract_problems, match
+from k2sm.check.comparison import Difference, Tolerance, barely_responds, compare
+from k2sm.check.layerwise import Layerwise
+from k2sm.check.matching import CountMismatch, contract_problems, export_side, layer_names_of
 from k2sm.check.randomness import random_nodes
 from k2sm.check.runner import RunError
 from k2sm.check.scoreboard import Scoreboard, finite, tensor_title
-from k2sm.check.sides import Side, choose, keras_side, open_export, precision_of, specs_of
+from k2sm.check.sides import Side, keras_side, precision_of, specs_of
 from k2sm.check.trials import Trial, TrialSet, image_trial, synthetic_trials
 from k2sm.check.user_samples import UserSamples
-from k2sm.errors import K2smError, UsageError
+from k2sm.errors import K2smError
 from k2sm.export.keys import Keys
 from k2sm.export.reading import Export
-from k2sm.graph.capture import endpoint_of
-from k2sm.graph.frozen import Endpoint, Signature
-from k2sm.graph.nodes import node_name, tensor_name
+from k2sm.graph.nodes import node_name
 from k2sm.model.trace import Trace
 from k2sm.options import IMAGE_SIGNATURE, SharedOptions
 
-_UNRESPONSIVE = 1e-2  # of an output's spread, between any two samples
-_BLURRED = 1e-3  # of an output's spread, allowed for rounding
 _LAYERS_SHOWN = 2
+_RECURRENT = re.compile("RNN|LSTM|GRU|Bidirectional")
 
 
 @dataclass
@@ -55,7 +53,7 @@ def verify_export(trace: Trace, keys: Keys, export: Export, options: SharedOptio
         sessions.callback(keras.runner.close)
         board = Scoreboard(keys.outputs, options.seed)
         try:
-            exported = _export_side(trace, keras, export, options, sessions)
+            exported = export_side(trace, keras, export, options, sessions)
         except (CountMismatch, RunError) as error:
             board.problems.append(
                 str(error) if isinstance(error, CountMismatch) else f"The export does not load: {error}"
@@ -65,53 +63,11 @@ def verify_export(trace: Trace, keys: Keys, export: Export, options: SharedOptio
         board.problems += contract_problems("output", keras.signature.outputs, exported.signature.outputs)
         tolerance = Tolerance(options.rtol, options.atol, precision_of(exported.runner.graph, export.manifest))
         samples = (
-            UserSamples(options.inputs, expected, keras.signature, _layer_names(trace), len(trace.state_inputs))
+            UserSamples(options.inputs, expected, keras.signature, layer_names_of(trace), len(trace.state_inputs))
             if options.inputs
             else None
         )
         return _Comparison(trace, keras, exported, export, tolerance, board).run(samples)
-
-
-def _export_side(
-    trace: Trace, keras: Side, export: Export, options: SharedOptions, sessions: contextlib.ExitStack
-) -> Side:
-    meta_graph, name = choose(export, options.tags, options.signature)
-    offered = meta_graph.graph.signatures[name]
-    outputs = offered.outputs
-    if export.format == "graph-def" and export.manifest is None:
-        outputs = _graph_def_outputs(keras, meta_graph.graph.nodes(), outputs, options.output_key)
-    image = meta_graph.graph.signatures.get(IMAGE_SIGNATURE) if export.manifest else None
-    runner = open_export(export, meta_graph, [end.tensor for end in [*outputs, *(image.outputs if image else [])]])
-    sessions.callback(runner.close)
-    outputs = [endpoint_of(end.key, runner.tensor(end.tensor)) if end.dtype == "unknown" else end for end in outputs]
-    names = _layer_names(trace)
-    return Side(
-        runner,
-        Signature(
-            match("input", keras.signature.inputs, names.inputs, offered.inputs),
-            match("output", keras.signature.outputs, names.outputs, outputs),
-        ),
-    )
-
-
-def _layer_names(trace: Trace) -> Keys:
-    sides = (trace.inputs + trace.state_inputs, trace.outputs + trace.state_outputs)
-    return Keys(*([named.name for named in side] for side in sides))
-
-
-def _graph_def_outputs(
-    keras: Side, nodes: dict[str, Any], ends: list[Endpoint], chosen: Sequence[str]
-) -> list[Endpoint]:
-    """A bare GraphDef does not list its outputs, so --output-key may name any of its tensors."""
-    if chosen and all(node_name(key) in nodes for key in chosen):
-        return [Endpoint(key, tensor_name(key), "unknown", None) for key in chosen]
-    if len(ends) != len(keras.signature.outputs):
-        raise UsageError(
-            f"The graph ends in {len(ends)} nodes ({', '.join(end.key for end in ends[:8])}), "
-            f"and the model has {len(keras.signature.outputs)} outputs.",
-            "Name the tensor of each output with --output-key, in the model's order.",
-        )
-    return ends
 
 
 class _Comparison:
@@ -123,7 +79,10 @@ class _Comparison:
         self.layerwise = Layerwise(trace.layers, keras, exported, tolerance)
         self.unmatched = self._note_randomness()
         self.watched = self._watched_tensors()
+        # Where rounding may grow, it is measured even if both sides agree: another TensorFlow replays the record.
+        self.may_be_chaotic = _is_recurrent(trace)
         self.failed: Trial | None = None
+        self.failed_output: tuple[str, Difference] | None = None
         self.blurred: Trial | None = None
         self.allowed: dict[int, list[float]] = {}
 
@@ -132,10 +91,10 @@ class _Comparison:
         fixable, unmatched = random_nodes(self.keras.runner.graph, self.layerwise.is_exact)
         if fixable:
             self.board.note(
-                "The model is random at inference. Both sides got the same draws; the draws themselves are not compared."
+                "The model is random. Both sides got the same draws; the draws themselves are not compared."
             )
         if unmatched:
-            self.board.note("The model is random at inference; what depends on its draws is not compared.")
+            self.board.note("The model is random; what depends on its draws is not compared.")
         return unmatched
 
     def _watched_tensors(self) -> list[_Watched]:
@@ -203,15 +162,16 @@ class _Comparison:
                 self.failed = trial
             return
         differences = [compare(want, got, self.tolerance) for want, got in zip(trial.expected, actual)]
-        self.keras.excuse_rounding(trial.inputs, [one.keras for one in self.watched], differences, self.tolerance)
+        fetches = [one.keras for one in self.watched]
+        self.keras.excuse_rounding(trial.inputs, fetches, differences, self.tolerance, always=self.may_be_chaotic)
         self.allowed[id(trial)] = [difference.allowed for difference in differences]
         for one, difference, want, got in zip(self.watched, differences, trial.expected, actual):
             if one.is_output:
                 self.board.add(one.key, difference, want, got)
             if not difference.passed:
                 self.board.fail(tensor_title(one.key, one.is_output), difference, trial.label)
-                self.failed = self.failed or trial
-            elif one.is_output and difference.noise and not self.tolerance.is_reduced and _is_blurred(difference):
+                self.failed, self.failed_output = self.failed or trial, self.failed_output or (one.key, difference)
+            elif one.is_output and difference.noise and not self.tolerance.is_reduced and difference.is_blurred:
                 self.blurred = self.blurred or trial
 
     def _run_export(self, trial: Trial) -> list[np.ndarray]:
@@ -231,11 +191,12 @@ class _Comparison:
         reasons = [
             f"'{one.key}' barely responds to its input"
             for index, one in enumerate(self.watched)
-            if one.is_output and _barely_responds([trial.expected[index] for trial in trials])
+            if one.is_output and barely_responds([trial.expected[index] for trial in trials])
         ]
-        reasons += ["The model amplifies rounding"] * bool(self.blurred) + ["Some outputs are random"] * bool(
-            self.unmatched
-        )
+        if self.blurred:
+            reasons.append("The model amplifies rounding")
+        if self.unmatched:
+            reasons.append("Some outputs are random")
         if not reasons:
             return
         trial = self.blurred or max(trials, key=lambda one: one.label == "normal")
@@ -247,51 +208,34 @@ class _Comparison:
             )
         self.board.note(f"{'; '.join(reasons)}, so {compared} tensors before the outputs were compared too.")
         index = self.layerwise.first_diverging(taps)
-        difference = None if index is None else taps[index].difference
-        if index is not None and difference:
-            self.board.fail(f"Layer '{taps[index].layer.layer}'", difference, trial.label)
+        if index is not None:
+            self.board.fail(f"Layer '{taps[index].layer.layer}'", taps[index].difference, trial.label)
             self.failed = trial
 
     def _locate(self, trial: Trial) -> None:
         taps = self.layerwise.compare(trial.inputs, self.unmatched)
         index = self.layerwise.first_diverging(taps)
         if index is None:
-            outputs = zip(self.board.report()["outputs"], self.trace.outputs + self.trace.state_outputs)
-            wrong = [named.name for output, named in outputs if output.get("passed") is False]
-            if taps and wrong:
-                self.board.first_diverging_layer = wrong[0]
-                self.board.note("The layers that could be compared agree, so the fault is at the outputs themselves.")
+            if taps and self.failed_output:
+                key, difference = self.failed_output
+                name = dict(zip(self.board.keys, layer_names_of(self.trace).outputs))[key]
+                self.board.first_diverging_layer = name
+                before = [tap for tap in taps if tap.layer.layer != name][-_LAYERS_SHOWN:]
+                self.board.layers = [*(_row(tap.layer.layer, tap.difference) for tap in before), _row(name, difference)]
+                self.board.note("The layers before the output agree, so the fault is in its own layer or its wiring.")
             return
         self.board.first_diverging_layer, partner = self.layerwise.culprit(taps[index], trial.inputs)
         if partner:
             self.board.note(f"The export folds '{self.board.first_diverging_layer}' and '{partner}' into one op.")
-        self.board.layers = [_row(tap) for tap in taps[max(index - _LAYERS_SHOWN, 0) : index + _LAYERS_SHOWN + 1]]
+        around = taps[max(index - _LAYERS_SHOWN, 0) : index + _LAYERS_SHOWN + 1]
+        self.board.layers = [_row(tap.layer.layer, tap.difference) for tap in around]
 
 
-def _row(tap: Tap) -> dict[str, Any]:
-    assert tap.difference
-    error, relative = finite(tap.difference.error), finite(tap.difference.relative)
-    return {
-        "layer": tap.layer.layer,
-        "passed": tap.difference.passed,
-        "max_abs_error": error,
-        "max_rel_error": relative,
-    }
+def _is_recurrent(trace: Trace) -> bool:
+    has_loop = any(node.op in ("Enter", "While", "StatelessWhile") for node in trace.graph_def.node)
+    return has_loop or any(_RECURRENT.search(layer.class_name) for layer in trace.layers)  # it may be unrolled
 
 
-def _is_blurred(difference: Difference) -> bool:
-    return difference.allowed > _BLURRED * difference.spread
-
-
-def _barely_responds(results: list[np.ndarray]) -> bool:
-    """Whether all samples give nearly the same values, or nearly all values sit at a limit of 0, 1 or -1."""
-    results = [result for result in results if result.ndim and result.shape[1:] == results[0].shape[1:]]
-    if not results or results[0].dtype.kind in "OS":
-        return False
-    rows = np.concatenate(results).astype(np.float64)
-    if not np.isfinite(rows).all():
-        return False
-    at_limits = np.minimum(np.abs(rows), np.abs(np.abs(rows) - 1)) < 1e-6
-    is_saturated = is_continuous(results[0]) and at_limits.all(tuple(range(1, rows.ndim))).mean() > 0.5
-    scale = spread_of(rows.reshape(-1)) if rows[0].size > 1 else np.abs(rows).max()
-    return bool(is_saturated or np.ptp(rows, axis=0).max() <= _UNRESPONSIVE * scale)
+def _row(layer: str, difference: Difference) -> dict[str, Any]:
+    error, relative = finite(difference.error), finite(difference.relative)
+    return {"layer": layer, "passed": difference.passed, "max_abs_error": error, "max_rel_error": relative}
