@@ -1,0 +1,112 @@
+"""Write the benchmark's models with the Keras of the stack that runs this: models.py FOLDER NAME..."""
+
+import importlib
+import sys
+from pathlib import Path
+
+import numpy as np
+import tensorflow as tf
+
+IS_REFERENCE = tf.__version__.startswith("1.")
+
+
+def mlp(keras):
+    layers = keras.layers
+    return keras.Sequential(
+        [layers.Dense(32, activation="relu", input_shape=(16,)), layers.Dense(4, activation="softmax")]
+    )
+
+
+def bilstm(keras):
+    layers = keras.layers
+    tokens = keras.Input((100,), dtype="int32")
+    x = layers.Embedding(100_000, 256, mask_zero=True)(tokens)
+    x = layers.Bidirectional(layers.LSTM(128, return_sequences=True))(x)
+    x = layers.Bidirectional(layers.LSTM(128))(x)
+    return keras.Model(tokens, layers.Dense(5, activation="softmax")(x))
+
+
+def transformer(keras, width=256):
+    layers = keras.layers
+    tokens = keras.Input((128,), dtype="int32")
+    x = layers.Embedding(30_000, width)(tokens)
+    for _ in range(6):
+        if hasattr(layers, "MultiHeadAttention"):
+            attended = layers.MultiHeadAttention(4, width // 4)(x, x)
+        else:
+            attended = layers.Dense(width)(layers.Attention()([layers.Dense(width)(x) for _ in range(3)]))
+        x = layers.LayerNormalization()(layers.Add()([x, layers.Dropout(0.1)(attended)]))
+        widened = layers.Dense(width)(layers.Dense(4 * width, activation="relu")(x))
+        x = layers.LayerNormalization()(layers.Add()([x, layers.Dropout(0.1)(widened)]))
+    return keras.Model(tokens, layers.Dense(5, activation="softmax")(layers.GlobalAveragePooling1D()(x)))
+
+
+def chain(keras, blocks, width):
+    """Five layers to a block."""
+    layers = keras.layers
+    x = inputs = keras.Input((width,))
+    for _ in range(blocks):
+        y = layers.Activation("tanh")(layers.BatchNormalization()(layers.Dense(width)(x)))
+        x = layers.Average()([x, layers.Dropout(0.1)(y)])
+    return keras.Model(inputs, x)
+
+
+def application(name):
+    return lambda keras: calibrated(keras, getattr(keras.applications, name)(weights=None))
+
+
+def calibrated(keras, model):
+    """Give each BatchNorm the statistics of its real input, as training would, and varied scales and shifts."""
+    config = model.get_config()
+    for layer in config["layers"]:
+        if layer["class_name"] == "BatchNormalization":
+            layer["config"]["momentum"] = 0.0
+    model = keras.Model.from_config(config)
+    norms = [layer for layer in model.layers if isinstance(layer, keras.layers.BatchNormalization)]
+    learned = [weight for layer in norms for weight in layer.trainable_weights]
+    values = [
+        np.random.uniform(0.7, 1.3, w.shape) if "gamma" in w.name else np.random.normal(0, 0.2, w.shape)
+        for w in learned
+    ]
+    batch = np.random.normal(size=(8, *model.input_shape[1:])).astype("float32")
+    if norms and IS_REFERENCE:
+        keras.backend.batch_set_value(list(zip(learned, values)))
+        keras.backend.get_session().run(model.updates, {model.input: batch, keras.backend.learning_phase(): True})
+    elif norms:
+        for weight, value in zip(learned, values):
+            weight.assign(value.astype("float32"))
+        model(batch, training=True)
+    return model
+
+
+MODELS = {
+    "mlp": mlp,
+    "bilstm": bilstm,
+    "transformer": transformer,
+    "layers-500": lambda keras: chain(keras, 100, 16),
+    "layers-5000": lambda keras: chain(keras, 1000, 16),
+    "weights-50mb": lambda keras: chain(keras, 10, 1118),
+    "weights-500mb": lambda keras: chain(keras, 10, 3536),
+    **{
+        name.lower(): application(name)
+        for name in ("MobileNetV2", "ResNet50", "VGG16", "InceptionV3", "DenseNet121", "Xception")
+    },
+}
+
+
+def keras_for(name):
+    """A name that ends in -keras3 asks for that writer."""
+    if IS_REFERENCE:
+        return tf.keras if name == "transformer" else importlib.import_module("keras")
+    return importlib.import_module("keras" if name.endswith("-keras3") else "tf_keras")
+
+
+if __name__ == "__main__":
+    sys.setrecursionlimit(100_000)  # Keras walks a model's layers by recursion
+    for name in sys.argv[2:]:
+        keras = keras_for(name)
+        keras.backend.clear_session()
+        np.random.seed(0)
+        unfinished = Path(sys.argv[1], f"{name}.unfinished.h5")
+        MODELS[name.replace("-keras3", "")](keras).save(str(unfinished))
+        unfinished.rename(Path(sys.argv[1], f"{name}.h5"))
