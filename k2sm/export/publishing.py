@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Iterator, Sequence
 
-from k2sm.errors import K2smError
+from k2sm.errors import K2smError, about
 from k2sm.export import manifest
 from k2sm.source import sniff
 
@@ -48,14 +48,11 @@ class Destination:
 
     def require_free(self) -> None:
         """Raise unless what is there now may be replaced."""
-        try:
+        with about(self.output):
             if self.version:
                 self._require_free_version()
             elif self.path.exists():
                 self._require_replaceable(self.path)
-        except K2smError as error:
-            error.file = str(self.output)
-            raise
 
     def _require_free_version(self) -> None:
         if self.output.exists() and (not self.output.is_dir() or sniff.kind_of(self.output) != sniff.FOLDER):

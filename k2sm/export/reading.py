@@ -60,7 +60,7 @@ def read_export(path: Path) -> Export:
         graph_def, contents = _parse(path, tf.compat.v1.GraphDef(), _TO_CONTENT)
         record = manifest.from_graph(graph_def)
         graph = _with_lazy_weights(graph_def, contents)
-        signature = _recorded_signature(record) if record else _guessed_signature(graph)
+        signature = recorded_signature(record) if record else _guessed_signature(graph)
         initializers = [node.name for node in graph_def.node if node.name.endswith("init_all_tables")]
         graph = replace(graph, signatures={DEFAULT_SIGNATURE: signature}, initializers=initializers)
         return Export(path, kind, [MetaGraph([], graph)], record)
@@ -127,7 +127,7 @@ def _cut_text(path: Path, contents: list[tuple[int, Content]]) -> bytes:
         for line in file:
             stripped = line.strip()
             if stripped.startswith(_TEXT_CONTENT) and stripped.endswith(b'"'):
-                content = np.frombuffer(codecs.escape_decode(stripped[len(_TEXT_CONTENT) : -1])[0], np.uint8)  # type: ignore[call-overload]
+                content = np.frombuffer(codecs.escape_decode(stripped[len(_TEXT_CONTENT) : -1])[0], np.uint8)
                 if content.size > _LEFT_IN_FILE:
                     line = _TEXT_CONTENT + _slot(contents, content.size, content.copy) + b'"\n'
             lines.append(line)
@@ -196,7 +196,7 @@ def _dtype_name(enum: int) -> str:
     return tf.as_dtype(enum).base_dtype.name if enum else "unknown"
 
 
-def _recorded_signature(record: dict[str, Any]) -> Signature:
+def recorded_signature(record: dict[str, Any]) -> Signature:
     return Signature(*([Endpoint(**endpoint) for endpoint in record[side]] for side in ("inputs", "outputs")))
 
 

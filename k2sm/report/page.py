@@ -42,7 +42,8 @@ class Page:
             widths = [min(max(map(len, column)), 60) for column in zip(headings, *cells)]
             aligners = [str.rjust if index in numbers else str.ljust for index in range(len(headings))]
             lines = (
-                "  ".join(align(*pair) for align, *pair in zip(aligners, row, widths)) for row in [headings, *cells]
+                "  ".join(align(cell, width) for align, cell, width in zip(aligners, row, widths))
+                for row in [headings, *cells]
             )
             self.code("\n".join(f"  {line}".rstrip() for line in lines))
             return

@@ -44,7 +44,8 @@ def show_conversion(page: Page, report: Report) -> None:
 def _result(report: Report) -> str:
     if "error" in report:
         return "failed"
-    return f"{report['export']} ({'up to date' if report['up_to_date'] else 'verified' if report['verification'] else 'not verified'})"
+    state = "verified" if report["verification"] else "not verified"
+    return f"{report['export']} ({'up to date' if report['up_to_date'] else state})"
 
 
 def show_verification(page: Page, report: Report) -> None:
