@@ -7,12 +7,12 @@ from pathlib import Path
 import keras
 import numpy as np
 import tf_keras
+from support import SAMPLES, predict, saved
 
-SAMPLE_MODELS = Path(__file__).parents[2] / "sample_models"
-SAMPLES = {"cnn": "shapes.h5", "rnn": "sentiment.h5", "multi": "housing.h5"}
+SAMPLE_FILES = {"cnn": "shapes.h5", "rnn": "sentiment.h5", "multi": "housing.h5"}
 KERASES = {"tf_keras": (tf_keras, ".h5"), "keras3": (keras, ".keras")}
 WRITERS = ("sample", *KERASES)
-KINDS = tuple(SAMPLES)
+KINDS = tuple(SAMPLE_FILES)
 BATCH, STEPS = 4, 7
 
 
@@ -22,30 +22,20 @@ class Model:
     keras_model: object
     inputs: list
 
-    def predict(self, inputs):
-        outputs = self.keras_model.predict(inputs if len(inputs) > 1 else inputs[0], verbose=0)
-        return outputs if isinstance(outputs, list) else [outputs]
-
     @functools.cached_property
     def expected(self):
-        return self.predict(self.inputs)
+        return predict(self.keras_model, self.inputs)
 
 
 def make_model(writer, kind, folder):
     random = np.random.RandomState(0)
     build, make_inputs = {"cnn": (cnn, images), "rnn": (rnn, tokens), "multi": (multi, houses)}[kind]
     if writer == "sample":
-        path = SAMPLE_MODELS / SAMPLES[kind]
+        path = SAMPLES / SAMPLE_FILES[kind]
         return Model(path, tf_keras.models.load_model(path, compile=False), make_inputs(random))
     package, suffix = KERASES[writer]
     model = build(package)
-    for weight in model.weights:
-        # Fresh biases and BatchNorm statistics are neutral, and would hide a consumer that drops them.
-        low, high = (0.5, 1.5) if "variance" in weight.name or "gamma" in weight.name else (-0.5, 0.5)
-        weight.assign(random.uniform(low, high, weight.shape).astype("float32"))
-    path = folder / f"{writer}_{kind}{suffix}"
-    model.save(path)
-    return Model(path, model, make_inputs(random))
+    return Model(saved(model, folder / f"{writer}_{kind}{suffix}"), model, make_inputs(random))
 
 
 def cnn(package):
@@ -61,7 +51,7 @@ def cnn(package):
 
 def rnn(package):
     layers, words = package.layers, package.Input((None,), dtype="int32")
-    sequence = layers.Embedding(15, 8, mask_zero=True)(words)
+    sequence = layers.LayerNormalization()(layers.Embedding(15, 8, mask_zero=True)(words))
     sequence = layers.Bidirectional(layers.LSTM(16, return_sequences=True))(sequence)
     return package.Model(words, layers.Dense(2)(layers.GRU(16)(sequence)))
 

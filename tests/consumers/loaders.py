@@ -4,13 +4,9 @@ import c_loader
 import tensorflow as tf
 
 
-def meta_graph_of(path):
-    with tf.compat.v1.Session(graph=tf.Graph()) as session:
-        return tf.compat.v1.saved_model.load(session, ["serve"], str(path))
-
-
 def through_c_loader(path, signature, feeds):
-    definition = meta_graph_of(path).signature_def[signature]
+    with tf.compat.v1.Session(graph=tf.Graph()) as session:
+        definition = tf.compat.v1.saved_model.load(session, ["serve"], str(path)).signature_def[signature]
     by_tensor = {definition.inputs[key].name: value for key, value in feeds.items()}
     keys = list(definition.outputs)
     return dict(zip(keys, c_loader.run(path, by_tensor, [definition.outputs[key].name for key in keys])))

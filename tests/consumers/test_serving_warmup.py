@@ -3,6 +3,7 @@
 import numpy as np
 import tensorflow as tf
 from loaders import through_c_loader
+from support import predict
 from tensorflow_serving.apis import prediction_log_pb2
 
 MAX_RECORDS = 1000  # Serving refuses a longer file
@@ -26,7 +27,7 @@ def test_requests_replay_with_the_numbers_of_keras(convert, writer, kind):
         results = through_c_loader(export.path, signature, feeds)
 
         assert signature == "predict"
-        expected = export.model.predict([feeds[key] for key in export.feeds("key")])
+        expected = predict(export.model.keras_model, [feeds[key] for key in export.feeds("key")])
         for key, value in zip(export.fetches("key"), expected):
             np.testing.assert_allclose(results[key], value, rtol=1e-4, atol=1e-5, equal_nan=False)
 

@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from consumer_models import KINDS, WRITERS
-from loaders import meta_graph_of, through_c_loader, through_saved_model_load
+from loaders import through_c_loader, through_saved_model_load
+from support import meta_graph_of, predict
 
 
 @pytest.fixture(params=[through_c_loader, through_saved_model_load], ids=["c_loader", "saved_model_load"])
@@ -39,11 +40,11 @@ def test_image_signature_decodes_resizes_and_scales(convert, writer, run):
     larger = np.uint8(tf.image.resize(pixels, [45, 60]))
     files = [tf.io.encode_png(pixels[0]), tf.io.encode_png(larger[1]), *map(tf.io.encode_jpeg, (pixels[2], larger[3]))]
     decoded = [tf.io.decode_jpeg(file, dct_method="INTEGER_ACCURATE") for file in files]
-    expected = export.model.predict([np.stack([tf.image.resize(image, [32, 32]) / 255 for image in decoded])])
+    resized = np.stack([tf.image.resize(image, [32, 32]) for image in decoded])
 
     results = run(export.path, "serving_image", {"image_bytes": np.array([file.numpy() for file in files], object)})
 
-    export.assert_matches(results, expected)
+    export.assert_matches(results, predict(export.model.keras_model, [resized / 255]))
     export.assert_matches(run(export.path, "serving_default", export.feeds("key")))
 
 
