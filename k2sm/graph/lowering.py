@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Callable, Container
+from typing import Callable, Container, Mapping
 
 import numpy as np
 import tensorflow as tf
@@ -18,7 +18,9 @@ from k2sm.graph.nodes import (
     make_const,
     make_node,
     node_name,
+    port_of,
     set_inputs,
+    static_shape,
     with_shapes_of,
 )
 from k2sm.model import stack
@@ -29,6 +31,7 @@ _STATELESS_RANDOM = {
     "StatelessTruncatedNormalV2": "StatelessTruncatedNormal",
     "StatelessRandomUniformIntV2": "StatelessRandomUniformInt",
 }
+_CONVOLUTIONS = ("Conv2D", "Conv3D")
 _NCHW_OPS = ("Conv2D", "DepthwiseConv2dNative", "MaxPool", "AvgPool", "DepthToSpace", "SpaceToDepth")
 
 
@@ -39,7 +42,7 @@ class Rewrite:
         self.original = original
         self.siblings = siblings
         self.nodes: list[Node] = []
-        self._in_function = in_function
+        self.in_function = in_function
 
     def add(self, op: str, *inputs: str, **attributes: object) -> str:
         """Add a node, and return the reference to its first output."""
@@ -54,7 +57,7 @@ class Rewrite:
 
     def _keep(self, node: Node) -> str:
         self.nodes.append(node)
-        return f"{node.name}:{_output_name(node.op)}:0" if self._in_function else node.name
+        return f"{node.name}:{_output_name(node.op)}:0" if self.in_function else node.name
 
 
 def _output_name(op: str) -> str:
@@ -150,8 +153,52 @@ def lower_nchw(graph: FrozenGraph) -> FrozenGraph:
     return rewrite_nodes(graph, _NCHW_OPS, lower) if is_needed else graph
 
 
+def lower_matrix_diagonals(graph: FrozenGraph) -> FrozenGraph:
+    """Use the ops that lack `align`, which matters only to a band of several diagonals.
+
+    Before:  MatrixDiagV3(diagonal, a scalar k, ...)
+    After:   MatrixDiagV2(diagonal, k, ...)
+    """
+
+    def lower(node: Node, rewrite: Rewrite) -> None:
+        k = rewrite.siblings.get(node_name(node.input[2 if node.op == "MatrixSetDiagV3" else 1]))
+        if k is not None and k.op == "Const" and not k.attr["value"].tensor.tensor_shape.dim:
+            rewrite.add(node.op.replace("V3", "V2"), *data_inputs(node), T=node.attr["T"])
+
+    return rewrite_nodes(graph, ("MatrixDiagV3", "MatrixDiagPartV3", "MatrixSetDiagV3"), lower)
+
+
+def lower_grouped_convolution(graph: FrozenGraph) -> FrozenGraph:
+    """Run a grouped convolution, which custom code can ask for and 1.15 lacks, group by group.
+
+    Before:  Conv2D(x with 4 channels, kernel for 2)
+    After:   Concat(Conv2D(x[..., :2], first half of the filters), Conv2D(x[..., 2:], second half))
+    Kept:    one whose channels TensorFlow did not infer.
+    """
+    nodes = graph.nodes()
+
+    def groups_of(node: Node, siblings: Mapping[str, Node]) -> int:
+        if is_channels_first(node) or not all(one.count(":") < 2 and node_name(one) in siblings for one in node.input):
+            return 1
+        x, kernel = (static_shape(siblings[node_name(one)], port_of(one)) for one in node.input[:2])
+        return x[-1] // kernel[-2] if x and kernel and x[-1] and kernel[-2] else 1
+
+    def lower(node: Node, rewrite: Rewrite) -> None:
+        groups, dtype = groups_of(node, rewrite.siblings), node.attr["T"]
+        if groups < 2 or rewrite.in_function:
+            return
+        last_axis = rewrite.const(np.int32(-1))
+        x, kernel = (rewrite.add("Split", last_axis, one, T=dtype, num_split=groups) for one in node.input[:2])
+        attributes = {key: value for key, value in node.attr.items() if key[0] != "_"}
+        parts = [rewrite.add(node.op, f"{x}:{part}", f"{kernel}:{part}", **attributes) for part in range(groups)]
+        rewrite.add("ConcatV2", *parts, last_axis, T=dtype, N=groups, Tidx=tf.int32)
+
+    is_needed = any(groups_of(node, nodes) > 1 for node in nodes.values() if node.op in _CONVOLUTIONS)
+    return rewrite_nodes(graph, _CONVOLUTIONS, lower) if is_needed else graph
+
+
 def is_channels_first(node: Node) -> bool:
     return "data_format" in node.attr and node.attr["data_format"].s.startswith(b"NC")
 
 
-LOWERINGS = (lower_stateless_random, lower_layer_norm, lower_nchw)
+LOWERINGS = (lower_stateless_random, lower_layer_norm, lower_nchw, lower_matrix_diagonals, lower_grouped_convolution)

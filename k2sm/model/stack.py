@@ -27,7 +27,9 @@ USE_CURRENT_STACK = (
     "Install k2sm under Python 3.10 or later (`python3 -m pip install .`), which brings current "
     "TensorFlow; its exports run on TensorFlow 1.15 as well."
 )
+# Methods of Keras 3 that k2sm.model.layers.behaviours replaces.
 ATTENTION_SCORES_METHOD = "_apply_scores"
+SET_MASK_METHOD = "_set_mask_metadata"
 _TENSORFLOW_PACKAGES = ("tensorflow", "tensorflow-cpu", "tensorflow-gpu", "tensorflow-macos", "tf-nightly")
 
 

@@ -114,8 +114,11 @@ def _needed_ops(tensors: list[Any]) -> set[Any]:
 def _blaming(layer: Layer) -> Iterator[None]:
     try:
         yield
-    except K2smError:
-        raise
+    except K2smError as error:
+        original: Any = error
+        while not original.remedy and type(original.__context__) is type(error):  # Keras raises a copy, with more text
+            original = original.__context__
+        raise original from original.__cause__
     except Exception as error:
         detail = " ".join(str(error).split("Call arguments received")[0].split("Arguments received")[0].split())
         remedy = "If Keras itself runs this model, please report it; --debug shows where it failed."

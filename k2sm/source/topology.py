@@ -13,6 +13,7 @@ from k2sm.source.wiring import in_order
 
 _INNER_KEYS = ("layer", "backward_layer", "cell", "cells")
 _KEEPS_LIST_OF_ONE = ("TFOpLambda", "SlicingOpLambda", "InstanceProperty", "InstanceMethod", "ClassMethod")
+_PUBLIC_NAMES = {"GroupedQueryAttention": "GroupQueryAttention"}
 _CONSTANT_INPUT = "_CONSTANT_VALUE"
 
 
@@ -79,6 +80,7 @@ class _Reader:
         if isinstance(config, list):  # a Sequential up to keras 2.2.2
             config = {"layers": config}
         config = dict(config)
+        class_name = _PUBLIC_NAMES.get(class_name, class_name)
         layer = Layer(str(entry.get("name") or config.get("name") or class_name.lower()), class_name, config)
         layer.saved_class = class_name
         if "input_layers" in config:

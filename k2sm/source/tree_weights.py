@@ -5,11 +5,13 @@ from __future__ import annotations
 import re
 from collections import Counter, defaultdict
 from dataclasses import replace
+from typing import Sequence
 
 from k2sm.arrays import LazyArray
 from k2sm.errors import K2smError
 from k2sm.source.description import Layer, Model
 from k2sm.source.named_weights import SAME_MODEL
+from k2sm.source.weight_counts import weight_counts
 
 _TRAINING_STATE = re.compile(r"_?(optimizer|metrics|compiled?_|loss_tracker)")
 
@@ -21,52 +23,73 @@ def snake_case(class_name: str) -> str:
 
 def numbered_names(class_names: list[str]) -> list[str]:
     """The names under which Keras saves the members of a list: dense, dense_1, dense_2."""
-    seen: Counter[str] = Counter()
-    names = []
-    for name in map(snake_case, class_names):
-        names.append(f"{name}_{seen[name]}" if seen[name] else name)
-        seen[name] += 1
-    return names
+    numbers: Counter[str] = Counter()
+    return [_next_name(name, numbers) for name in class_names]
+
+
+def _next_name(class_name: str, numbers: Counter[str]) -> str:
+    name = snake_case(class_name)
+    numbers[name] += 1
+    return f"{name}_{numbers[name] - 1}" if numbers[name] > 1 else name
 
 
 def assign(model: Model, arrays: dict[str, LazyArray], assets: dict[str, bytes]) -> None:
-    owners = _layers_by_path(model, "")
-    weights = defaultdict(list)
-    for path, array in arrays.items():
-        if not _TRAINING_STATE.match(path):
-            layer, inside = _owner(path, owners)
-            if layer:
-                weights[layer].append(replace(array, name=inside))
+    owners = _layers_by_path(model, "", None)
+    kept = {path: array for path, array in arrays.items() if not _TRAINING_STATE.match(path)}
+    weights = _shares(kept, owners)
+    if any(weight_counts(layer) not in (None, (0, 0)) and layer not in weights for layer in owners.values()):
+        # Older releases give no number to a shared layer that they have stored already.
+        renumbered = _layers_by_path(model, "", set())
+        if len(renumbered) < len(owners):
+            weights = _shares(kept, renumbered, [*owners.values()])
+            owners = renumbered
     for layer, stored in weights.items():
         layer.weights = stored
-    _share(weights, list(owners.values()))
     for path, content in assets.items():
         layer, inside = _owner(path, owners)
         if layer:
             layer.assets[inside] = content
 
 
-def _share(stored: dict[Layer, list[LazyArray]], layers: list[Layer]) -> None:
-    """A layer that several nested models share is stored once, and its configs do not always say so."""
+def _shares(
+    arrays: dict[str, LazyArray], owners: dict[str, Layer], others: Sequence[Layer] = ()
+) -> dict[Layer, list[LazyArray]]:
+    shares: dict[Layer, list[LazyArray]] = {}
+    for path, array in arrays.items():
+        owner, inside = _owner(path, owners)
+        if owner:
+            shares.setdefault(owner, []).append(replace(array, name=inside))
+    # A layer that several nested models share is stored once, and its configs do not always say so.
     namesakes = defaultdict(list)
-    for layer in stored:
+    for layer in shares:
         namesakes[layer.name, layer.class_name].append(layer)
-    for layer in layers:
+    for layer in (*owners.values(), *others):
         found = namesakes[layer.name, layer.class_name]
-        if layer not in stored and len(found) == 1:
-            layer.weights = list(found[0].weights)
+        if layer not in shares and len(found) == 1:
+            shares[layer] = list(shares[found[0]])
+    return shares
 
 
-def _layers_by_path(model: Model, prefix: str) -> dict[str, Layer]:
+def _layers_by_path(model: Model, prefix: str, seen: set[tuple[str, str]] | None) -> dict[str, Layer]:
+    """With `seen`, a layer counts only where its name and class first appear."""
     found = {}
-    layers = [layer for layer in model.layers if not layer.is_operation]
-    for layer, name in zip(layers, numbered_names([layer.class_name for layer in layers])):
-        path = f"{prefix}layers/{name}"
+    numbers: Counter[str] = Counter()
+    for layer in model.layers:
+        identity = (layer.name, layer.class_name)
+        if layer.is_operation or (seen is not None and identity in seen):
+            continue
+        if seen is not None:
+            seen.add(identity)
+        path = f"{prefix}layers/{_next_name(_python_name(layer), numbers)}"
         found[path] = layer
         for key, nested in (("", layer), ("layer/", layer.inner.get("layer"))):
             if nested and nested.model:
-                found.update(_layers_by_path(nested.model, f"{path}/{key}"))
+                found.update(_layers_by_path(nested.model, f"{path}/{key}", seen))
     return found
+
+
+def _python_name(layer: Layer) -> str:
+    return "GroupedQueryAttention" if layer.class_name == "GroupQueryAttention" else layer.class_name
 
 
 def _owner(path: str, owners: dict[str, Layer]) -> tuple[Layer | None, str]:

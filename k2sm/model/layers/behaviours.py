@@ -6,13 +6,14 @@ A stand-in replaces one layer of the file. These also reach the layers that cust
 from __future__ import annotations
 
 import functools
+import inspect
 from contextlib import ExitStack
 from typing import Any, Callable
 
 import tensorflow as tf
 
 from k2sm.model import stack
-from k2sm.model.layers.attention import MultiHeadAttention, additive_softmax, all_of
+from k2sm.model.layers.attention import MultiHeadAttention, additive_softmax
 from k2sm.model.stack import Kit
 
 
@@ -25,6 +26,7 @@ def _change_arguments(undo: ExitStack, cls: Any, change: Callable[[Any], Any]) -
         args, kwargs = tf.nest.map_structure(lambda one: change(one) if tf.is_tensor(one) else one, (args, kwargs))
         return original(layer, *args, **kwargs)
 
+    call.__signature__ = inspect.signature(original)  # type: ignore[attr-defined]
     stack.patch(undo, cls, "call", call)
 
 
@@ -54,6 +56,14 @@ def softmax_adds_mask(kit: Kit, undo: ExitStack) -> None:
     stack.patch(undo, kit.keras.layers.Softmax, "call", call)
 
 
+def softmax_scales_by_mask(kit: Kit, undo: ExitStack) -> None:
+    def call(layer: Any, inputs: Any, mask: Any = None) -> Any:
+        shares = additive_softmax(inputs, mask, layer.axis)
+        return shares if mask is None else shares * tf.cast(mask, shares.dtype)
+
+    stack.patch(undo, kit.keras.layers.Softmax, "call", call)
+
+
 def attention_ignores_masks(kit: Kit, undo: ExitStack) -> None:
     cls = getattr(kit.keras.layers, "MultiHeadAttention", MultiHeadAttention)
     _change_arguments(undo, cls, tf.identity)
@@ -75,22 +85,24 @@ def attention_averages_masked_rows(kit: Kit, undo: ExitStack) -> None:
     stack.patch(undo, kit.keras.layers.Attention, stack.ATTENTION_SCORES_METHOD, apply_scores)
 
 
-def merges_intersect_masks(kit: Kit, undo: ExitStack) -> None:
-    layers = kit.keras.layers
-    along_steps = layers.Concatenate.compute_mask
+def _pass_on(kit: Kit, undo: ExitStack, masks_of: Callable[[Any], Any]) -> None:
+    """Have each layer compute its output's mask from `masks_of(its first argument)`."""
+    original = getattr(kit.keras.layers.Layer, stack.SET_MASK_METHOD)
 
-    def intersection(layer: Any, inputs: Any, mask: Any = None) -> Any:
-        return all_of(mask or [])
+    def set_masks(layer: Any, inputs: Any, outputs: Any, previous_mask: Any) -> None:
+        original(layer, inputs, outputs, masks_of(inputs))
 
-    def concatenation(layer: Any, inputs: Any, mask: Any = None) -> Any:
-        is_along_features = layer.axis in (-1, len(inputs[0].shape) - 1)
-        return (intersection if is_along_features else along_steps)(layer, inputs, mask)
+    stack.patch(undo, kit.keras.layers.Layer, stack.SET_MASK_METHOD, set_masks)
 
-    stack.patch(undo, layers.Concatenate, "compute_mask", concatenation)
-    for cls in (layers.Add, layers.Subtract, layers.Average, layers.Multiply, layers.Maximum, layers.Minimum):
-        stack.patch(undo, cls, "compute_mask", intersection)
-    for cls in (layers.Multiply, layers.Maximum, layers.Minimum):  # these now skip masked steps
-        _change_arguments(undo, cls, tf.identity)
+
+def merges_end_masks(kit: Kit, undo: ExitStack) -> None:
+    _pass_on(kit, undo, stack.mask_of)  # a list has none
+    for name in ("Multiply", "Maximum", "Minimum"):  # these now skip masked steps
+        _change_arguments(undo, getattr(kit.keras.layers, name), tf.identity)
+
+
+def given_mask_ends(kit: Kit, undo: ExitStack) -> None:
+    _pass_on(kit, undo, lambda inputs: tf.nest.map_structure(stack.mask_of, inputs))
 
 
 BEHAVIOURS: dict[str, Callable[[Kit, ExitStack], None]] = {
@@ -100,9 +112,11 @@ BEHAVIOURS: dict[str, Callable[[Kit, ExitStack], None]] = {
         relu_keeps_mask,
         softmax_takes_no_mask,
         softmax_adds_mask,
+        softmax_scales_by_mask,
         attention_ignores_masks,
         attention_leaves_masks,
         attention_averages_masked_rows,
-        merges_intersect_masks,
+        merges_end_masks,
+        given_mask_ends,
     )
 }

@@ -50,10 +50,12 @@ class CategoryEncoding(Encoder):
 
 
 class Discretization(Encoder):
-    defaults = {**Encoder.defaults, "bin_boundaries": (), "includes_upper_edge": False}
+    defaults = {**Encoder.defaults, "bin_boundaries": (), "includes_upper_edge": False, "truncates": False}
 
     def call(self, inputs: Any) -> Any:
         edges = [float(edge) for edge in self.options.bin_boundaries]
+        if self.options.truncates:
+            inputs = tf.cast(tf.cast(inputs, tf.int64), inputs.dtype)
         if self.options.includes_upper_edge:
             mirrored = tf.raw_ops.Bucketize(input=-inputs, boundaries=[-edge for edge in reversed(edges)])
             return self.encode(len(edges) - mirrored, len(edges) + 1)

@@ -20,7 +20,6 @@ from k2sm.source.description import Layer, Writer
 _DATA_CLASSES = ("__numpy__", "__tensor__", "__bytes__")
 _HARMLESS_MODULES = ("builtins", "keras.initializers", "keras.regularizers", "keras.constraints")
 _ELEMENTWISE = ("linear", "relu", "sigmoid", "tanh", "hard_sigmoid", "elu", "selu", "swish", "silu", "gelu")
-_EXPORTED_AS = {"GroupedQueryAttention": "GroupQueryAttention"}
 _BYTECODE_CLASSES = ("Lambda", "__lambda__")
 
 
@@ -47,7 +46,7 @@ class LayerFactory:
         if custom_class is not None and not self._is_keras_own(custom_class):
             return self._custom(layer, custom_class, inner)
         config = {key: self._argument(layer, key, value) for key, value in layer.config.items()}
-        if self.kit.name == stack.TF_KERAS_1 and self.writer.version >= (2, 3) and layer.class_name != "Embedding":
+        if self.kit.name == stack.TF_KERAS_1 and layer.class_name != "Embedding":
             config["autocast"] = True  # as in TensorFlow 2
         built = self._builtin_class(layer)(**{**config, **inner, "name": graph_name(layer.name)})
         if layer.class_name.endswith("TimeDistributed") and isinstance(inner["layer"], StandIn):
@@ -67,7 +66,6 @@ class LayerFactory:
             if name not in self._stand_ins:
                 self._stand_ins[name] = registry.LAYERS[name](self.kit)
             return self._stand_ins[name]
-        name = _EXPORTED_AS.get(name, name)
         cls = getattr(self.kit.keras.layers, name, None) if vocabulary.is_builtin_layer(name) else None
         if cls is None:
             remedy = stack.USE_CURRENT_STACK if stack.is_reference_stack() else "Define it in --custom-objects."

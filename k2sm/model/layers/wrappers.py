@@ -31,7 +31,10 @@ class WrappedModel(StandIn):
     def compute_output_shape(self, input_shape: Any) -> Any:
         if not hasattr(self.options, "sample_outputs"):
             self.build(input_shape)
-        return tf.nest.map_structure(lambda tensor: tensor.shape, self.options.sample_outputs)
+        shapes = [tensor.shape for tensor in tf.nest.flatten(self.options.sample_outputs)]
+        if self.kit.name == stack.KERAS_2_3:
+            shapes = [tuple(sizes(shape)) for shape in shapes]
+        return tf.nest.pack_sequence_as(self.options.sample_outputs, shapes)
 
 
 class _Caller(StandIn):

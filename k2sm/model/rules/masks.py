@@ -6,7 +6,7 @@ from k2sm.model.rules.rule import Context, Rule
 from k2sm.source.description import KERAS3, TF_KERAS, Layer
 
 _MERGES = ("Add", "Subtract", "Multiply", "Average", "Maximum", "Minimum", "Concatenate")
-_MULTI_HEAD = ("MultiHeadAttention", "GroupedQueryAttention")
+_MULTI_HEAD = ("MultiHeadAttention", "GroupQueryAttention")
 
 
 def _behaviour(name: str, about: str, classes: tuple[str, ...], first: tuple[int, ...], end: tuple[int, ...]) -> Rule:
@@ -37,11 +37,18 @@ RULES = (
         (2, 10),
     ),
     _behaviour(
-        "merges_intersect_masks",
-        "Up to Keras 3.3, a merge keeps the steps that every mask keeps, and computes masked steps like others.",
-        _MERGES,
+        "merges_end_masks",
+        "Up to Keras 3.3, a layer with several inputs passes no mask on, and a merge ignores them.",
+        (*_MERGES, "Attention", "AdditiveAttention"),
         (3,),
         (3, 4),
+    ),
+    _behaviour(
+        "given_mask_ends",
+        "Up to Keras 3.10, a layer passes on its input's mask, not one that it is given as an argument.",
+        ("RNN", "SimpleRNN", "GRU", "LSTM", "Bidirectional"),
+        (3, 4),
+        (3, 11),
     ),
     _behaviour(
         "attention_leaves_masks",
@@ -56,6 +63,13 @@ RULES = (
         ("Softmax", *_MULTI_HEAD),
         (3,),
         (3, 10),
+    ),
+    _behaviour(
+        "softmax_scales_by_mask",
+        "In Keras 3.10 to 3.12, Softmax multiplies by its mask, and does not round it to true or false.",
+        ("Softmax",),
+        (3, 10),
+        (3, 13),
     ),
     _behaviour(
         "attention_averages_masked_rows",

@@ -58,6 +58,19 @@ def unsaved_inversion(layer: Layer, context: Context) -> bool:
     return is_silent
 
 
+def truncating_bins(layer: Layer, context: Context) -> bool:
+    is_integer = layer.class_name == "Discretization" and (dtype_name(layer.config.get("dtype")) or "").startswith(
+        "int"
+    )
+    if not is_integer or not (3,) <= context.writer.version < (3, 16):
+        return False
+    context.assume(
+        f"Layer '{layer.name}' drops its input's fractions before it bins them, as it did in {context.writer}."
+    )
+    layer.config["truncates"] = True
+    return True
+
+
 def plain_encoding(layer: Layer, context: Context) -> bool:
     """Give every release's encoders the options of k2sm.model.layers.categories."""
     if layer.class_name not in _ENCODERS:
@@ -219,6 +232,7 @@ RULES = tuple(
         (inert_augmentation, "Random augmentation does nothing at inference."),
         (fixed_crop, "At inference RandomCrop resizes, crops or does nothing, depending on the release."),
         (unsaved_inversion, "tf.keras 2.10 to 2.12 can invert a Normalization, and does not save that it did."),
+        (truncating_bins, "Up to Keras 3.15, a Discretization with an integer dtype casts its input to it."),
         (plain_encoding, "Categories are encoded with ops that TensorFlow 1.15 has, in the writer's shape and dtype."),
         (unsalted_hash, "Up to TensorFlow 2.5, a Hashing without a salt saves a default salt that it does not use."),
         (bin_boundaries, "Discretization's edges come from its config or, once adapted, from its weights."),

@@ -8,8 +8,8 @@ from typing import Any
 from k2sm.errors import K2smError
 from k2sm.model import stack
 from k2sm.model.rules.eras import CUSTOM, stand_in
-from k2sm.model.rules.rule import Context, Rule, is_keras_layer
-from k2sm.source.description import KERAS3, TF_KERAS, Layer
+from k2sm.model.rules.rule import Context, Rule, is_keras_layer, new_layer
+from k2sm.source.description import KERAS3, TF_KERAS, Call, Layer, Port
 
 _SHARED_VERSION = (2, 2, 4)  # of TensorFlow 1.13 to 2.1
 # Keys that tf.keras 1.15 lacks, with the value at which each changes nothing.
@@ -28,7 +28,7 @@ _TELLING_KEYS = {
     **dict.fromkeys(["Attention", "AdditiveAttention"], "use_scale"),
     **dict.fromkeys(["LayerNormalization", "GroupNormalization"], "gamma_initializer"),
     **dict.fromkeys(["Normalization", "RMSNormalization", "UnitNormalization"], "axis"),
-    "GroupedQueryAttention": "num_key_value_heads",
+    "GroupQueryAttention": "num_key_value_heads",
     "MultiHeadAttention": "attention_axes",
     "SpectralNormalization": "power_iterations",
 }
@@ -146,26 +146,56 @@ def fused_rnn_repeats_outputs(layer: Layer, context: Context) -> bool:
     return changed
 
 
-def bidirectional_zeroes_last_output(layer: Layer, context: Context) -> bool:
+def _is_zeroing_bidirectional(layer: Layer) -> bool:
     """Only 1.13 writes this flag into the config of the layer that it wraps."""
-    config = layer.inner["layer"].config if layer.class_name == "Bidirectional" else {}
-    if not config.get("zero_output_for_mask") or config["return_sequences"] or not context.has_masks():
+    return layer.class_name == "Bidirectional" and bool(layer.inner["layer"].config.get("zero_output_for_mask"))
+
+
+def bidirectional_zeroes_last_output(layer: Layer, context: Context) -> bool:
+    if not _is_zeroing_bidirectional(layer) or layer.inner["layer"].config["return_sequences"]:
         return False
     layer.class_name = "AsSavedBidirectional"
+    return context.has_masks()
+
+
+def nested_model_ends_mask(layer: Layer, context: Context) -> bool:
+    if not layer.model or not context.calls_of(layer) or not context.has_masks():
+        return False
+    layers = context.model.walk()
+    if _is_tensorflow_2(layers):
+        return False
+    if not any(one.saved_class == "BatchNormalizationV1" or _is_zeroing_bidirectional(one) for one in layers):
+        context.assume("A nested model is taken to pass its mask on, as it does in every tf.keras but 1.13.")
+        return False
+    copies = [Call(new_layer(layer, "Unchanged"), [port]) for port in layer.model.outputs]
+    layer.model.calls += copies
+    layer.model.layers += [call.layer for call in copies]
+    layer.model.outputs = [Port(call, None) for call in copies]
+    return True
+
+
+def softmax_of_either_release(layer: Layer, context: Context) -> bool:
+    """A mask that reaches Softmax by itself lacks an axis, so a model that ran has the Softmax of 2.3."""
+    is_given_mask = any(call.kwargs.get("mask") is not None for call in context.calls_of(layer))
+    if layer.class_name != "Softmax" or is_given_mask or not context.has_masks():
+        return False
+    if not isinstance(layer.config["axis"], int):
+        return False
+    stand_in(layer, "UnmaskedSoftmax", axis=layer.config["axis"])
     return True
 
 
 def time_major_bidirectional(layer: Layer, context: Context) -> bool:
     config = layer.inner["layer"].config if layer.class_name.endswith("Bidirectional") else {}
     reverses_time = context.writer.version >= (2, 4)
-    if config.get("time_major") and config["return_sequences"]:
-        if reverses_time != (context.builder == stack.TF_KERAS_2):
-            raise K2smError(
-                f"Layer '{layer.name}' is a time-major Bidirectional, which {context.builder} "
-                f"reverses along another axis than {context.writer}.",
-                stack.USE_CURRENT_STACK if reverses_time else "Install k2sm under Python 3.7, for TensorFlow 1.15.",
-            )
-    return False
+    is_affected = config.get("time_major") and config["return_sequences"]
+    if is_affected and reverses_time != (context.builder == stack.TF_KERAS_2):
+        raise K2smError(
+            f"Layer '{layer.name}' is a time-major Bidirectional, which {context.builder} "
+            f"reverses along another axis than {context.writer}.",
+            stack.USE_CURRENT_STACK if reverses_time else "Install k2sm under Python 3.7, for TensorFlow 1.15.",
+        )
+    return bool(is_affected)
 
 
 RULES = (
@@ -211,6 +241,15 @@ RULES = (
         "From 2.10, tf.keras accepts Attention(causal=True) and does not save it.",
         unsaved_causal_attention,
         _is_tf_keras,
+    ),
+    Rule(
+        "nested_model_ends_mask", "In tf.keras 1.13, a nested model ends the mask.", nested_model_ends_mask, _is_early
+    ),
+    Rule(
+        "softmax_of_either_release",
+        "TensorFlow 2.3, whose Softmax ignores the mask, records the same version as 2.4.",
+        softmax_of_either_release,
+        lambda context: _is_tf_keras(context) and context.writer.version[:2] == (2, 4),
     ),
     Rule(
         "bidirectional_zeroes_last_output",
