@@ -18,8 +18,8 @@ from types import ModuleType
 from typing import Any, Sequence
 
 from k2sm.errors import K2smError
+from k2sm.model.plan import Plan
 from k2sm.model.stack import Kit
-from k2sm.source.description import Writer
 
 _PYTHON_2 = {"xrange": range, "unicode": str, "basestring": str, "long": int, "reduce": functools.reduce}
 
@@ -35,7 +35,7 @@ def _spec_of(name: str) -> ModuleSpec:
     spec, folders = None, [str(Path.cwd()), *sys.path]
     for part in name.split("."):
         spec = PathFinder.find_spec(part, folders)
-        folders = list(spec and spec.submodule_search_locations or [])
+        folders = list(getattr(spec, "submodule_search_locations", None) or [])
     if spec is None or not _is_source(spec):
         raise K2smError("This is neither a file nor a module written in Python.", "Check --custom-objects.", name)
     return spec
@@ -45,14 +45,12 @@ def _is_source(spec: ModuleSpec) -> bool:
     return str(spec.origin).endswith(".py")
 
 
-def load_custom_objects(names: Sequence[str], kit: Kit, writer: Writer) -> dict[str, Any]:
+def load_custom_objects(names: Sequence[str], kit: Kit, plan: Plan) -> dict[str, Any]:
     """Run each file or module, and return the names that it defines, imports from its neighbours or registers."""
-    if not names:
-        return {}
     from k2sm.model import old_layers  # these two import TensorFlow, which `source_file` must not
     from k2sm.model.old_imports import OldImports
 
-    imports = OldImports(kit, writer)
+    imports = OldImports(kit, plan)
     objects: dict[str, Any] = {}
     for name in names:
         loader = _Loader(imports, Path(name).resolve().parent if Path(name).is_file() else Path.cwd())
@@ -67,9 +65,9 @@ def load_custom_objects(names: Sequence[str], kit: Kit, writer: Writer) -> dict[
                 name,
             ) from error
         modules = list(loader.modules.values())
-        old_layers.adapt(modules, kit, writer, loader.reads_value)
+        old_layers.adapt(modules, plan.source.writer, loader.reads_value)
         for key, value in vars(module).items():
-            if not key.startswith("__") and not imports.has_given(value):
+            if not key.startswith("__") and not imports.has_given(key, value):
                 objects[key] = value
     return {**objects, **imports.registered}
 
@@ -119,11 +117,7 @@ class _Loader:
         return module
 
     def _is_own(self, top: str) -> bool:
-        if top in self.modules:
-            return True
-        if top in sys.modules and top != "__main__" and not self._lies_beside(top):
-            return False
-        return self._lies_beside(top) or top.startswith("keras_")
+        return top in self.modules or self._lies_beside(top) or top.startswith("keras_")
 
     def _lies_beside(self, top: str) -> bool:
         spec = PathFinder.find_spec(top, [self.folder])

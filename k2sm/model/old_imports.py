@@ -17,9 +17,13 @@ from typing import Any, Callable, Sequence
 import numpy as np
 import tensorflow as tf
 
+from k2sm.errors import K2smError
+from k2sm.lambdas import Untranslatable
 from k2sm.model import old_names, stack
+from k2sm.model.code.dialect import Dialect
+from k2sm.model.code.tensorflow_names import either
+from k2sm.model.plan import Plan
 from k2sm.model.stack import Kit
-from k2sm.source.description import Writer
 
 _KERAS_PATH = re.compile(r"^(tf_keras|tensorflow(\.compat\.v\d|\.python|\.contrib)?\.keras)(\.python\.keras)?(?=\.|$)")
 # Modules that later releases merged or moved, by the package that held them.
@@ -61,23 +65,23 @@ class _View(ModuleType):
 
 
 class OldImports:
-    def __init__(self, kit: Kit, writer: Writer) -> None:
+    def __init__(self, kit: Kit, plan: Plan) -> None:
+        dialect = Dialect(kit, plan.source.writer)
         self.kit = kit
         self.registered: dict[str, Any] = {}  # kept apart from Keras's own registry, which outlives a job
-        self._names = old_names.names_of_era(kit, writer, self.registered)
+        self._names = old_names.names_of_era(dialect, plan, self.registered)
         self._views: dict[str, ModuleType] = {}
         self._given: dict[int, Any] = {}
-        first, second = tf.compat.v2, tf.compat.v1
-        if old_names.ran_on_tensorflow_1(writer) or (stack.is_reference_stack() and writer.version < (2, 3)):
-            first, second = second, first
-        self._tensorflows = [first, second, tf]
+        self._major = dialect.tensorflow
+        versions = [tf.compat.v1, tf.compat.v2]
+        self._tensorflows = [*(versions if self._major == 1 else versions[::-1]), tf]
 
     def answers_for(self, package: str) -> bool:
         return package in ("keras", "tf_keras", "tensorflow", "numpy", "theano")
 
-    def has_given(self, value: Any) -> bool:
-        """Whether a value came from here, and so is not the user's own."""
-        return id(value) in self._given
+    def has_given(self, name: str, value: Any) -> bool:
+        """Whether this is a class that the user merely imported from here."""
+        return isinstance(value, type) and value.__name__ == name and id(value) in self._given
 
     def module(self, path: str, wanted: Sequence[str]) -> Any:
         """Answer an import statement. A name that is gone fails when it is used, since many never are."""
@@ -156,13 +160,12 @@ class OldImports:
             if own_name == name or name in ("v1", "v2") or path.startswith("tensorflow"):
                 return self._view(inner_path)
             return self._view("keras.backend") if own_name == "backend" else found[0]
-        if (
-            path.startswith("tensorflow")
-            and len(found) > 1
-            and inspect.isfunction(found[0])
-            and found[0] is not found[1]
-        ):
-            return self._give(_whichever_fits(found[0], found[1]))
+        if path.startswith("tensorflow") and len(sources) > 1:
+            first, second = (
+                getattr(_walk(root, path.split(".")[1:]), name, None) for root in (tf.compat.v1, tf.compat.v2)
+            )
+            if first is not second and inspect.isfunction(first) and inspect.isfunction(second):
+                return _of_either_version(inner_path.replace("tensorflow", "tf", 1), first, second, self._major)
         return self._give(found[0])
 
     def _give(self, value: Any) -> Any:
@@ -170,16 +173,14 @@ class OldImports:
         return value
 
 
-def _whichever_fits(preferred: Any, other: Any) -> Any:
-    """Call the other TensorFlow's function where the arguments are its own, as `keep_dims` is TensorFlow 1's."""
-
-    @functools.wraps(preferred)
+def _of_either_version(name: str, first: Any, second: Any, major: int | None) -> Any:
+    @functools.wraps(first if major == 1 else second)
     def call(*args: Any, **kwargs: Any) -> Any:
         try:
-            inspect.signature(preferred).bind(*args, **kwargs)
-        except TypeError:
-            return other(*args, **kwargs)
-        return preferred(*args, **kwargs)
+            return either(name, first, second, major, *args, **kwargs)
+        except Untranslatable as error:
+            versions = (name.replace("tf", f"tf.compat.v{number}", 1) for number in (1, 2))
+            raise K2smError(error.cause, "Write {} or {} in the custom objects.".format(*versions)) from None
 
     return call
 

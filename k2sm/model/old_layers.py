@@ -11,7 +11,6 @@ from typing import Any, Callable, Iterator, Sequence
 import tensorflow as tf
 
 from k2sm.model.old_names import is_standalone, new_weight
-from k2sm.model.stack import Kit
 from k2sm.source.description import KERAS1, KERAS3, Writer
 
 _ADD_WEIGHT_ORDERS = {
@@ -21,7 +20,7 @@ _ADD_WEIGHT_ORDERS = {
 _SHAPE_METHODS = ("compute_output_shape", "get_output_shape_for")
 
 
-def adapt(modules: Sequence[ModuleType], kit: Kit, writer: Writer, reads_value: bool) -> None:
+def adapt(modules: Sequence[ModuleType], writer: Writer, reads_value: bool) -> None:
     """Change, in place, the layer classes that these modules define."""
     if writer.family == KERAS3:
         return
@@ -32,12 +31,12 @@ def adapt(modules: Sequence[ModuleType], kit: Kit, writer: Writer, reads_value: 
         if cls.__module__ not in names or not hasattr(cls, "add_weight"):
             continue
         if is_standalone(writer):
-            _give_old_interface(cls, names, kit, writer)
+            _give_old_interface(cls, names, writer)
         if is_standalone(writer) or old_shapes:
             _wrap_methods(cls, is_standalone(writer), old_shapes)
 
 
-def _give_old_interface(cls: Any, own_modules: set[str], kit: Kit, writer: Writer) -> None:
+def _give_old_interface(cls: Any, own_modules: set[str], writer: Writer) -> None:
     if any(base.__module__ in own_modules and hasattr(base, "add_weight") for base in cls.__bases__):
         return
     members: dict[str, Any] = {"add_weight": _add_weight}
@@ -108,14 +107,14 @@ def _wrap_methods(cls: Any, wants_tuples: bool, old_shapes: bool) -> None:
         method = vars(cls).get(name)
         if not inspect.isfunction(method):
             continue
-        wrapped = method
+        wrapped: Any = method
         if wants_tuples:
             wrapped = _with_known_shapes(method) if name == "call" else _with_tuples(method)
             # Old code branches in Python alone, and AutoGraph would only slow it down.
             wrapped = tf.autograph.experimental.do_not_convert(wrapped)
         if old_shapes:
             wrapped = _tensorflow_1_shapes()(wrapped)
-        wrapped.__signature__ = inspect.signature(method)  # type: ignore[attr-defined]
+        wrapped.__signature__ = inspect.signature(method)
         setattr(cls, name, wrapped)
 
 
@@ -154,7 +153,7 @@ def _with_known_shapes(call: Callable[..., Any]) -> Callable[..., Any]:
 
 def _stated_shape(layer: Any, input_shape: Any) -> Any:
     for name in _SHAPE_METHODS:
-        method = getattr(layer, name, None)
+        method: Any = getattr(layer, name, None)
         if hasattr(method, "__signature__"):  # the user's own, and not Keras's default
             return method(input_shape)
     raise NotImplementedError

@@ -10,25 +10,25 @@ from typing import Any, Callable
 import tensorflow as tf
 
 from k2sm.errors import K2smError
-from k2sm.model.layers.standalone import matmul_batch_dot
+from k2sm.model.code.dialect import Dialect
+from k2sm.model.code.keras_names import Backend
+from k2sm.model.plan import Plan
 from k2sm.model.stack import Kit
-from k2sm.source.description import KERAS1, STANDALONE, Writer
+from k2sm.source.description import KERAS1, KERAS3, STANDALONE, Writer
 
+# Backend functions whose meaning has changed, which Lambda layers need in their writer's version too.
+_CHANGED_FUNCTIONS = ("batch_dot", "resize_images")
+_CHANGED_IN_STANDALONE = ("l2_normalize", "tile", "binary_crossentropy", "categorical_crossentropy")
 _THEANO_DIFFERS = "Theano computed it differently"
 _ORDERINGS = {"th": "channels_first", "tf": "channels_last", "default": None}
 _KERAS1_ARGUMENTS = {"border_mode": "padding", "filter_dilation": "dilation_rate", "dim": "axis", "std": "stddev"}
 _KERAS1_INITIALIZERS = """glorot_normal glorot_uniform he_normal he_uniform identity lecun_uniform normal one
-    orthogonal uniform zero""".split()
-_KERAS1_REGULARIZERS = "l1 l2 l1l2 activity_l1 activity_l2 activity_l1l2 get".split()
+    orthogonal uniform zero"""
+_KERAS1_REGULARIZERS = "l1 l2 l1l2 activity_l1 activity_l2 activity_l1l2 get"
 
 
 def is_standalone(writer: Writer) -> bool:
     return writer.family in (KERAS1, STANDALONE)
-
-
-def ran_on_tensorflow_1(writer: Writer) -> bool:
-    """Keras 2.3 and tf.keras ran on both, and their files do not say on which."""
-    return is_standalone(writer) and writer.version < (2, 3)
 
 
 def unavailable(name: str, reason: str) -> type:
@@ -40,18 +40,22 @@ def unavailable(name: str, reason: str) -> type:
     return type(name.rpartition(".")[2], (), {"__new__": refuse})
 
 
-def names_of_era(kit: Kit, writer: Writer, registered: dict[str, Any]) -> dict[str, Any]:
+def names_of_era(dialect: Dialect, plan: Plan, registered: dict[str, Any]) -> dict[str, Any]:
     """Return what takes precedence over the building Keras, by its package under `keras`."""
-    registry = _registry(registered)
-    names = {"utils": dict(registry), "saving": registry, "layers": {}, "backend": {}}
+    kit, writer, registry = dialect.kit, dialect.writer, _registry(registered)
+    names = {"utils": dict(registry), "saving": registry, "layers": {}, "backend": _image_format(plan)}
+    if writer.family != KERAS3:
+        names["layers"].update(_recurrent_layers(dialect))
+        changed = _CHANGED_FUNCTIONS + (_CHANGED_IN_STANDALONE if is_standalone(writer) else ())
+        names["backend"].update({name: getattr(Backend(dialect), name) for name in changed})
     if is_standalone(writer):
-        names["layers"] = _layers(kit, writer)
-        names["backend"] = _backend(kit, writer)
+        names["layers"].update(_layers(dialect))
+        names["backend"].update(_backend(kit, writer))
     if writer.family == KERAS1:
-        initializers = {name: _keras1_initializer(kit, name) for name in _KERAS1_INITIALIZERS}
+        initializers = {name: _keras1_initializer(kit, name) for name in _KERAS1_INITIALIZERS.split()}
         names["initializations"] = {**initializers, "get": lambda identifier, **_: _keras1_initializer(kit, identifier)}
         # Neither acts at inference, and Keras 1 saves both in a form that no later Keras reads.
-        names["regularizers"] = dict.fromkeys(_KERAS1_REGULARIZERS, lambda *args, **kwargs: None)
+        names["regularizers"] = dict.fromkeys(_KERAS1_REGULARIZERS.split(), lambda *args, **kwargs: None)
         names["constraints"] = {"get": lambda *args, **kwargs: None}
         names["utils"]["conv_output_length"] = _conv_output_length
     return {package: SimpleNamespace(**members) for package, members in names.items()}
@@ -69,15 +73,50 @@ def _registry(registered: dict[str, Any]) -> dict[str, Any]:
     return {"get_custom_objects": lambda: registered, "register_keras_serializable": register_keras_serializable}
 
 
-def _layers(kit: Kit, writer: Writer) -> dict[str, Any]:
-    layers = kit.keras.layers
-    names = {"_Merge": layers.Add.__base__, "_Conv": layers.Conv2D.__base__, "Container": kit.keras.Model}
-    names["Wrapper"] = layers.TimeDistributed.__base__
-    for name in ("LSTM", "LSTMCell", "GRU", "GRUCell"):
-        defaults: dict[str, Any] = {"reset_after": False} if "GRU" in name else {}
-        if writer.version < (2, 3):
-            defaults["recurrent_activation"] = "hard_sigmoid"
-        names[name] = _with_defaults(getattr(layers, name), defaults)
+def _image_format(plan: Plan) -> dict[str, Any]:
+    """The writer's keras.json is not in the file, so the model's own layers have to tell."""
+
+    def image_data_format() -> str:
+        moved = [layer.channel_axis for layer in plan.source.model.walk()]
+        name = "channels_first" if any(axis and axis < 0 for axis in moved) else "channels_last"
+        text = f"Custom code asks for the writer's image data format, which is taken as {name}, as in the other layers."
+        plan.assumptions += [text] if text not in plan.assumptions else []
+        return name
+
+    def image_dim_ordering() -> str:
+        return "th" if image_data_format() == "channels_first" else "tf"
+
+    return {"image_data_format": image_data_format, "image_dim_ordering": image_dim_ordering}
+
+
+def _recurrent_layers(dialect: Dialect) -> dict[str, Any]:
+    """Their defaults changed with Keras 2.3 and with TensorFlow 2. None stands for one that cannot be known."""
+    has_sigmoid = resets_after = None if dialect.tensorflow is None else dialect.tensorflow == 2
+    if is_standalone(dialect.writer):
+        has_sigmoid, resets_after = dialect.writer.version >= (2, 3), False
+    gate = {"recurrent_activation": {True: "sigmoid", False: "hard_sigmoid", None: None}[has_sigmoid]}
+    return {
+        name: _with_defaults(getattr(dialect.kit.keras.layers, name), {**gate, **more})
+        for kind, more in (("LSTM", {}), ("GRU", {"reset_after": resets_after}))
+        for name in (kind, f"{kind}Cell")
+    }
+
+
+def _layers(dialect: Dialect) -> dict[str, Any]:
+    layers, writer = dialect.kit.keras.layers, dialect.writer
+
+    class UpSampling2D(layers.UpSampling2D):  # type: ignore[name-defined]
+        def call(self, inputs: Any) -> Any:
+            rows, columns = self.size
+            return Backend(dialect).resize_images(inputs, rows, columns, self.data_format, self.interpolation)
+
+    names = {
+        "_Conv": layers.Conv2D.__base__,
+        "_Merge": layers.Add.__base__,
+        "Container": dialect.kit.keras.Model,
+        "UpSampling2D": UpSampling2D,
+        "Wrapper": layers.TimeDistributed.__base__,
+    }
     changed = ""
     if writer.family == KERAS1:
         changed, reason = r".*Conv.*|.*Pooling[123]D|BatchNormalization", "Keras 1 gave it other arguments"
@@ -90,7 +129,14 @@ def _layers(kit: Kit, writer: Writer) -> dict[str, Any]:
 def _with_defaults(base: Any, defaults: dict[str, Any]) -> Any:
     def __init__(self: Any, *args: Any, **config: Any) -> None:
         positional = ("units", "activation", "recurrent_activation")[: len(args)]
-        base.__init__(self, *args, **{**{key: defaults[key] for key in defaults if key not in positional}, **config})
+        missing = {key: value for key, value in defaults.items() if key not in (*positional, *config)}
+        if None in missing.values():
+            raise K2smError(
+                f"The custom objects make a {base.__name__} with defaults that differ between TensorFlow 1 and 2, "
+                "and the file does not say which it used.",
+                f"State {' and '.join(missing)} in their source.",
+            )
+        base.__init__(self, *args, **missing, **config)
 
     return type(base.__name__, (base,), {"__init__": __init__})
 
@@ -118,12 +164,9 @@ def _backend(kit: Kit, writer: Writer) -> dict[str, Any]:
         "ones": filled(tf.ones),
         "random_uniform_variable": drawn,
         "random_normal_variable": drawn,
-        "image_dim_ordering": lambda: "tf" if backend.image_data_format() == "channels_last" else "th",
         "_BACKEND": "tensorflow",
         "_to_tensor": tf.convert_to_tensor,
     }
-    if writer.backend != "theano" and writer.version < (2, 2, 5):
-        names["batch_dot"] = matmul_batch_dot
     if writer.family == KERAS1:
         for name in ("expand_dims", "pool2d", "pool3d", "random_normal"):
             names[name] = _with_keras1_arguments(getattr(backend, name))

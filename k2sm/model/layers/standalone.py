@@ -150,6 +150,10 @@ def standalone_rnn(base: str, kit: Kit) -> Any:
             super().__init__(**config)
             self.shown = shown
 
+        def get_config(self) -> dict[str, Any]:
+            """Bidirectional copies a layer through its config."""
+            return {**super().get_config(), "shown": self.shown}
+
         def build(self, input_shape: Any) -> None:
             if self.constants_spec and kit.name != KERAS_2_3:
                 batch, _, *features = sizes(input_shape[0] if isinstance(input_shape, list) else input_shape)

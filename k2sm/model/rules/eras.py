@@ -12,28 +12,32 @@ def _ranked(kinds: str, ranks: str) -> list[str]:
     return [f"{kind}{rank}D" for kind in kinds.split() for rank in ranks]
 
 
-_BOTH = [
-    *"""InputLayer Activation ActivityRegularization BatchNormalization Bidirectional ConvLSTM2D Dense Dropout ELU
+def _names(plain: str, *ranked: list[str]) -> frozenset[str]:
+    return frozenset(plain.split()).union(*ranked)
+
+
+_BOTH = _names(
+    """InputLayer Activation ActivityRegularization BatchNormalization Bidirectional ConvLSTM2D Dense Dropout ELU
     Embedding Flatten GRU GaussianDropout GaussianNoise Highway LSTM Lambda LeakyReLU Masking MaxoutDense Merge
-    PReLU Permute RepeatVector Reshape SimpleRNN ThresholdedReLU TimeDistributed""".split(),
-    *_ranked("MaxPooling AveragePooling GlobalMaxPooling GlobalAveragePooling", "123"),
-    *_ranked("Cropping SpatialDropout UpSampling ZeroPadding", "123"),
-    *_ranked("LocallyConnected", "12"),
-]
-_KERAS1_LAYERS = frozenset(
-    _BOTH
-    + "Deconvolution2D ParametricSoftplus SReLU SeparableConvolution2D TimeDistributedDense".split()
-    + _ranked("Convolution", "123")
-    + _ranked("AtrousConvolution", "12")
+    PReLU Permute RepeatVector Reshape SimpleRNN ThresholdedReLU TimeDistributed""",
+    _ranked("MaxPooling AveragePooling GlobalMaxPooling GlobalAveragePooling", "123"),
+    _ranked("Cropping SpatialDropout UpSampling ZeroPadding", "123"),
+    _ranked("LocallyConnected", "12"),
 )
-_STANDALONE_LAYERS = frozenset(
-    _BOTH
-    + """Add AlphaDropout Average Concatenate Conv2DTranspose Conv3DTranspose ConvLSTM2DCell CuDNNGRU CuDNNLSTM
+_KERAS1_LAYERS = _BOTH | _names(
+    "Deconvolution2D ParametricSoftplus SReLU SeparableConvolution2D TimeDistributedDense",
+    _ranked("Convolution", "123"),
+    _ranked("AtrousConvolution", "12"),
+)
+_STANDALONE_LAYERS = _BOTH | _names(
+    """Add AlphaDropout Average Concatenate Conv2DTranspose Conv3DTranspose ConvLSTM2DCell CuDNNGRU CuDNNLSTM
     DepthwiseConv2D Dot GRUCell LSTMCell Layer Maximum Minimum Multiply RNN ReLU SimpleRNNCell Softmax
-    StackedRNNCells Subtract""".split()
-    + _ranked("Conv", "123")
-    + _ranked("SeparableConv", "12")
+    StackedRNNCells Subtract""",
+    _ranked("Conv", "123"),
+    _ranked("SeparableConv", "12"),
 )
+# relu6 came with keras.applications.
+ACTIVATIONS = _names("elu exponential hard_sigmoid linear relu relu6 selu sigmoid softmax softplus softsign tanh")
 # Users wrote their own layers of these names, before Keras had them or after it dropped them.
 _ADDED_IN = {"Subtract": (2, 0, 7), "Minimum": (2, 0, 9), "Softmax": (2, 1, 3), "ReLU": (2, 2)}
 _TELLING_KEY = {"Highway": "W_constraint", "MaxoutDense": "W_constraint", "Merge": "concat_axis"}

@@ -7,7 +7,17 @@ from typing import Any
 from k2sm.errors import K2smError
 from k2sm.model import vocabulary
 from k2sm.model.rules import keras1_weights as weights
-from k2sm.model.rules.eras import CUSTOM, is_before, is_keras1, is_standalone, is_theano, stand_in, unwrap, writer_had
+from k2sm.model.rules.eras import (
+    ACTIVATIONS,
+    CUSTOM,
+    is_before,
+    is_keras1,
+    is_standalone,
+    is_theano,
+    stand_in,
+    unwrap,
+    writer_had,
+)
 from k2sm.model.rules.rule import Context, Rule
 from k2sm.source.description import Layer
 
@@ -40,8 +50,6 @@ _KERNEL_KEYS = ("filter_length", "nb_row", "nb_col", "kernel_dim1", "kernel_dim2
 _IDLE_KEYS = ("init", "transform_bias", "consume_less", "input_dim", "input_length")
 _ORDERINGS = {"th": "channels_first", "tf": "channels_last"}
 _ORDERING_UNSAVED = [f"{kind}{rank}D" for kind in ("UpSampling", "ZeroPadding", "Cropping") for rank in (2, 3)]
-# relu6 came with keras.applications.
-_ACTIVATIONS = "elu exponential hard_sigmoid linear relu relu6 selu sigmoid softmax softplus softsign tanh".split()
 _MERGES = {"sum": "Add", "mul": "Multiply", "ave": "Average", "max": "Maximum"}
 
 
@@ -53,7 +61,7 @@ def custom_names(layer: Layer, context: Context) -> bool:
         layer.class_name = CUSTOM + layer.class_name
         return True
     keys = [key for key in vocabulary.ACTIVATION_KEYS if isinstance(layer.config.get(key), str)]
-    custom = {key: CUSTOM + layer.config[key] for key in keys if layer.config[key] not in _ACTIVATIONS}
+    custom = {key: CUSTOM + layer.config[key] for key in keys if layer.config[key] not in ACTIVATIONS}
     layer.config.update(custom)
     return bool(custom)
 

@@ -15,18 +15,6 @@ from k2sm.source.wiring import keep_needed
 FUSED_EPSILON = 1.001e-5
 
 
-def numpy_numbers(layer: Layer, context: Context) -> bool:
-    saved = {
-        key: value["value"]
-        for key, value in layer.config.items()
-        if isinstance(value, dict) and value.get("type") == "ndarray"
-    }
-    if layer.class_name not in ("ReLU", "LeakyReLU", "ELU", "ThresholdedReLU", "Masking"):
-        return False
-    layer.config.update(saved)
-    return bool(saved)
-
-
 def dtype_of_input(layer: Layer, context: Context) -> bool:
     if layer.class_name == "InputLayer" or layer.config.get("dtype") in (None, context.floatx):
         return False
@@ -95,11 +83,10 @@ def _joins_replicas(join: Call) -> bool:
         return False
     ports = join.ports()
     sources = {
-        (port.call.layer, port.index, *(_sliced(one, number, len(ports)) for one in port.call.ports()))
+        (port.call.layer, port.index, tuple(_sliced(one, number, len(ports)) for one in port.call.ports()))
         for number, port in enumerate(ports)
     }
-    nested, _, *inputs = sources.pop()
-    return not sources and nested.model is not None and None not in inputs
+    return len(sources) == 1 and ports[0].call.layer.model is not None and None not in sources.pop()[2]
 
 
 def _sliced(port: Port, number: int, parts: int) -> Port | None:
@@ -116,7 +103,6 @@ RULES = (
         multi_gpu_wrapper,
         lambda context: context.writer.family != KERAS3,
     ),
-    Rule("numpy_numbers", "Keras 2.2 saves ReLU's numbers as arrays.", numpy_numbers, is_standalone),
     Rule(
         "dtype_of_input",
         "Before Keras 2.2.5, a layer's dtype is that of its input and not of its weights.",
