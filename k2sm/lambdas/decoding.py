@@ -112,10 +112,12 @@ def _has_habits_of(version: tuple[int, int], code: Code, used: set[tuple[str, in
     names = {name for name, _ in used}
     if any(name in names and not names & companions for name, companions in _COMPANIONS.items()):
         return False
+    if version >= (3, 11):
+        return "RESUME" in names  # which begins every function
     if version == (3, 4):
         # Its BUILD_MAP makes an empty dict, whatever the argument.
         return "STORE_MAP" in names or not any(name == "BUILD_MAP" and count for name, count in used)
-    if (3, 8) <= version <= (3, 10):
+    if version >= (3, 8):
         # 3.10 counts jumps in words, not bytes. Its line table covers all the code; older ones stop
         # at the start of the last line, which is past the end only after dead code in a `def`.
         covers_all = sum(code.line_table[::2]) == len(code.bytecode)

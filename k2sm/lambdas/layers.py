@@ -105,12 +105,13 @@ def _programs(layer: Layer) -> list[Program]:
 
 def refusal(layer: Layer, cause: str) -> Untranslatable:
     """Refuse a Lambda layer, with its name and both remedies."""
+    return Untranslatable(f"The code of layer '{layer.name}' cannot be translated. {cause}", f"{both_remedies(layer)}.")
+
+
+def both_remedies(layer: Layer) -> str:
     versions = " or ".join("{}.{}".format(*program.version) for program in _programs(layer))
-    return Untranslatable(
-        f"The code of layer '{layer.name}' cannot be translated. {cause}",
-        f"{define_remedy(layer)}, or, if you trust the model, pass --trust-code on the Python that wrote it"
-        + (f" ({versions})." if versions else "."),
-    )
+    trust = "if you trust the model, pass --trust-code on the Python that wrote it"
+    return f"{define_remedy(layer)}, or, {trust}" + (f" ({versions})" if versions else "")
 
 
 def define_remedy(layer: Layer) -> str:

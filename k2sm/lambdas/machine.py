@@ -210,7 +210,7 @@ class Machine:
             ended = self.run(inside, head + 1, _END, head)
             if ended is None:
                 raise Untranslatable("It always raises an error.")
-            if len(ended.stack) != len(frame.stack):
+            if len(ended.stack) != len(frame.stack) or ended.stack[-1] is not items:
                 raise Malformed
             after = ended.slots()
             self.spend(len(after))

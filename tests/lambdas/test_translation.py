@@ -16,6 +16,7 @@ from k2sm.source.description import Layer
 
 BYTECODE = json.loads(gzip.decompress((ROOT / "tests/fixtures/lambdas/bytecode.json.gz").read_bytes()))
 SOURCES = {
+    "identity": "lambda x: x",
     "scale": "lambda x: x / 127.5 - 1",
     "crop": "lambda x: x[:, 1:-1, ::2, ..., None]",
     "mean": "lambda x: K.mean(x, axis=1, keepdims=True)",

@@ -48,8 +48,11 @@ class Dialect:
         return self.writer.version < version if self.writer.version else None
 
 
-def undecidable(what: str) -> Untranslatable:
-    return Untranslatable(f"The meaning of {what} changed between releases, and the file does not say which it used.")
+class Undecidable(Untranslatable):
+    """A call that running the code would not settle either, since that would use the installed release."""
+
+    def __init__(self, what: str) -> None:
+        super().__init__(f"The meaning of {what} changed between releases, and the file does not say which it used.")
 
 
 def renamed(kwargs: dict[str, Any], **new_names: str) -> dict[str, Any]:

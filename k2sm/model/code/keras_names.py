@@ -12,7 +12,7 @@ import tensorflow as tf
 from k2sm.lambdas import Untranslatable
 from k2sm.model import stack
 from k2sm.model.code import limits, tensorflow_names
-from k2sm.model.code.dialect import Dialect, renamed, undecidable
+from k2sm.model.code.dialect import Dialect, Undecidable, renamed
 from k2sm.model.code.operators import like_tensors, static_shape
 from k2sm.model.layers import activations
 from k2sm.model.layers.standalone import matmul_batch_dot
@@ -190,7 +190,7 @@ class Backend:
         dialect = self._dialect
         is_standalone = dialect.writer.family == STANDALONE
         if dialect.is_theano or (not is_standalone and dialect.tensorflow != 2):
-            raise undecidable(f"K.resize_images with {interpolation} interpolation")
+            raise Undecidable(f"K.resize_images with {interpolation} interpolation")
         x = tf.transpose(x, [0, 2, 3, 1]) if rows == 2 else x
         size = [
             (x.shape.as_list()[axis] or tf.shape(x)[axis]) * by for axis, by in ((1, height_factor), (2, width_factor))
@@ -213,8 +213,8 @@ class Backend:
         return tf.math.l2_normalize(x, axis, _EPSILON if has_larger_floor else 1e-12)
 
     def binary_crossentropy(self, *args: Any, **kwargs: Any) -> Any:
-        is_standalone = self._dialect.writer.family in (KERAS1, STANDALONE)
-        function = _clipped_crossentropy if is_standalone else _keras2().backend.binary_crossentropy
+        only_clips = self._dialect.is_theano or self._dialect.standalone_before(2, 3)
+        function = _clipped_crossentropy if only_clips else _keras2().backend.binary_crossentropy
         return function(*self._target_first(args), **kwargs)
 
     def categorical_crossentropy(self, *args: Any, **kwargs: Any) -> Any:
@@ -223,7 +223,7 @@ class Backend:
     def _target_first(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
         is_swapped = self._dialect.standalone_before(2, 0, 7)
         if is_swapped is None and args:
-            raise undecidable("a cross-entropy's arguments")
+            raise Undecidable("a cross-entropy's arguments")
         return (*args[1::-1], *args[2:]) if is_swapped else args
 
     def batch_dot(self, x: Any, y: Any, axes: Any = None) -> Any:
@@ -232,19 +232,22 @@ class Backend:
         x, y = like_tensors(dialect, x, y)
         ranks = len(x.shape), len(y.shape)
         axes = (axes, axes) if isinstance(axes, int) else axes or (ranks[0] - 1, max(ranks[1] - 2, 1))
+        is_early = dialect.writer.family == KERAS1 and dialect.writer.version < (1, 2, 2)
+        if is_early and max(ranks) == 2 and not dialect.is_theano:
+            raise Untranslatable("It uses K.batch_dot on vectors, which mixes the samples of a batch before 1.2.2.")
         is_old = dialect.standalone_before(2, 2, 5)
         if dialect.writer.family == TF_KERAS:
             is_old = None if dialect.tensorflow is None else dialect.tensorflow == 1
         if dialect.is_theano or max(ranks) == 2 or (max(ranks) == 3 and min(axes) > 0):
             is_old = False  # where the two agree
         if is_old is None:
-            raise undecidable("K.batch_dot on these shapes")
+            raise Undecidable("K.batch_dot on these shapes")
         result = matmul_batch_dot(x, y, axes) if is_old else _tensor_batch_dot(x, y, axes)
         return result[:, None] if len(result.shape) == 1 else result
 
 
 def _clipped_crossentropy(target: Any, output: Any, from_logits: bool = False) -> Any:
-    """Standalone Keras clips a probability; tf.keras also adds to it."""
+    """Before 2.3, standalone Keras clips a probability. Later ones also add to it."""
     if not from_logits:
         output = tf.clip_by_value(output, _EPSILON, 1 - _EPSILON)
         output = tf.math.log(output / (1 - output))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import functools
 import inspect
 import marshal
 import math
@@ -17,10 +18,10 @@ import tensorflow as tf
 from k2sm.errors import K2smError
 from k2sm.lambdas import Untranslatable
 from k2sm.lambdas.decoding import programs
-from k2sm.lambdas.layers import refusal
+from k2sm.lambdas.layers import both_remedies, refusal
 from k2sm.lambdas.saved import Bytecode, saved_function
 from k2sm.lambdas.translation import CALL_CONTEXT, Translation, read_part, saved_arguments
-from k2sm.model.code.dialect import Dialect, undecidable
+from k2sm.model.code.dialect import Dialect, Undecidable
 from k2sm.model.code.evaluation import as_function
 from k2sm.model.code.operators import plain, static_shape, with_shape
 from k2sm.model.code.wrapping import blaming, keras_lambda, offered, replacement
@@ -75,7 +76,18 @@ class LambdaBuilder:
         function = as_function(part.function, replace(self.dialect, pythons=part.pythons), supplied)
         if key != "function":
             return function
-        return lambda inputs, mask: function(inputs, *self._context(part.context, mask).values())
+        return functools.partial(self._call_translated, function, part.context)
+
+    def _call_translated(self, function: Any, context: dict[str, Any], inputs: Any, mask: Any) -> Any:
+        """Some code shows that it cannot be translated only once its values are known."""
+        with blaming(self.layer, both_remedies):
+            try:
+                return function(inputs, *self._context(context, mask).values())
+            except Exception as error:
+                trusted = self._trusted(saved_function(self.layer.config, "function"))
+                if trusted is None or isinstance(error, Undecidable):
+                    raise
+        return self._with_arguments(trusted)(inputs, mask)
 
     def _declared_shape(self, is_optional: bool) -> Any:
         try:
@@ -90,7 +102,7 @@ class LambdaBuilder:
         training = unpassed.get("training")
         if self.dialect.writer.family not in (KERAS1, STANDALONE):
             if training and self.dialect.tensorflow != 2:
-                raise undecidable("a Lambda function's `training` parameter")
+                raise Undecidable("a Lambda function's `training` parameter")
             training = False
         return {key: mask if key == "mask" else training for key in unpassed}
 

@@ -12,7 +12,7 @@ from k2sm.lambdas import Untranslatable
 from k2sm.lambdas import expression as ex
 from k2sm.lambdas.expression import SavedList
 from k2sm.model.code import limits
-from k2sm.model.code.dialect import Dialect, undecidable
+from k2sm.model.code.dialect import Dialect, Undecidable
 from k2sm.source.description import KERAS1
 
 _OPERATORS: dict[str, Callable[..., Any]] = {
@@ -87,10 +87,10 @@ def _on_tensors(dialect: Dialect, symbol: str, *operands: Any) -> Any:
         if any(one is None for one in operands) or dialect.tensorflow == 1:
             return (operands[0] is operands[1]) == (symbol == "==")  # TensorFlow 1 compares the objects
         if dialect.tensorflow is None:
-            raise undecidable(f"{symbol} on tensors")
+            raise Undecidable(f"{symbol} on tensors")
         return (tf.equal if symbol == "==" else tf.not_equal)(*like_tensors(dialect, *operands))
     if symbol == "%" and dialect.writer.family == KERAS1 and not dialect.is_theano:
-        raise undecidable("% on tensors")  # TensorFlow 1.0 changed the sign of the remainder
+        raise Undecidable("% on tensors")  # TensorFlow 1.0 changed the sign of the remainder
     if symbol == ex.CLASSIC_DIVIDE:
         return tf.compat.v1.div(*like_tensors(dialect, *operands))
     return _OPERATORS[symbol](*like_tensors(dialect, *operands))

@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from k2sm.lambdas import allowed
 from k2sm.model.code import limits
-from k2sm.model.code.dialect import Dialect, renamed, undecidable
+from k2sm.model.code.dialect import Dialect, Undecidable, renamed
 from k2sm.model.code.operators import Shape, like_tensors, operate
 from k2sm.model.layers import activations
 from k2sm.source.description import KERAS1
@@ -56,20 +56,20 @@ def from_tensorflow(name: str, dialect: Dialect) -> Any:
         first = _resize_images
     if first is None or second is None or first is second:
         return second if first is None else first
-    return functools.partial(_either, name, first, second, api or dialect.tensorflow)
+    return functools.partial(either, name, first, second, api or dialect.tensorflow)
 
 
 def _lookup(root: Any, name: str) -> Any:
     return functools.reduce(lambda owner, part: getattr(owner, part, None), name.split(".")[1:], root)
 
 
-def _either(name: str, first: Any, second: Any, major: int | None, *args: Any, **kwargs: Any) -> Any:
+def either(name: str, first: Any, second: Any, major: int | None, *args: Any, **kwargs: Any) -> Any:
     """Call TensorFlow 1's function or TensorFlow 2's. The writer ran, so arguments that fit one alone decide."""
     as_first, as_second = _bound(first, args, kwargs), _bound(second, args, kwargs)
     if as_first is None or as_second is None:
         major = 1 if as_second is None else 2
     elif major is None and _differs(name, as_first):
-        raise undecidable(name)
+        raise Undecidable(name)
     return (second if major == 2 else first)(*args, **kwargs)
 
 
@@ -171,7 +171,7 @@ def _crossentropy(function: Any, dialect: Dialect, *args: Any, **kwargs: Any) ->
     """Logits came first before TensorFlow 1.0, and come second from 2.0. Between, both had to be named."""
     order = ("logits", "labels") if dialect.writer.family == KERAS1 else ("labels", "logits")
     if len(args) > len(order):
-        raise undecidable("a cross-entropy's third argument")
+        raise Undecidable("a cross-entropy's third argument")
     return function(**dict(zip(order, args)), **renamed(kwargs, targets="labels", dim="axis"))
 
 

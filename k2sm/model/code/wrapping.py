@@ -11,6 +11,7 @@ from k2sm.errors import K2smError
 from k2sm.lambdas import Untranslatable, allowed, check_code_layer, replacement_names
 from k2sm.lambdas.layers import define_remedy
 from k2sm.model import stack
+from k2sm.model.code.dialect import Undecidable
 from k2sm.model.naming import graph_name
 from k2sm.model.stack import Kit
 from k2sm.source.description import Layer
@@ -60,14 +61,15 @@ def keras_lambda(layer: Layer, kit: Kit, function: Callable[..., Any], mask: Any
 
 
 @contextlib.contextmanager
-def blaming(layer: Layer) -> Iterator[None]:
+def blaming(layer: Layer, remedies: Callable[[Layer], str] = define_remedy) -> Iterator[None]:
     """Turn a failure of a layer's code into a refusal that names the layer."""
     try:
         yield
     except Exception as error:
         if isinstance(error, K2smError) and error.remedy:
             raise
-        cause, remedy = " ".join(str(error).split())[:400], f"{define_remedy(layer)}."
+        cause = " ".join(str(error).split())[:400]
+        remedy = f"{(define_remedy if isinstance(error, Undecidable) else remedies)(layer)}."
         if not isinstance(error, K2smError):
             cause = f"It fails with {type(error).__name__}: {cause.rstrip('.')}."
             if stack.is_reference_stack():

@@ -170,6 +170,13 @@ def test_untranslatable_code_runs_only_if_trusted_and_from_this_python():
         computed({**config, "function": [BYTECODE["2.7"]["loops"], None, None]}, trust_code=True)
 
 
+def test_so_does_code_that_fails_only_on_its_values():
+    config = config_of("lambda x: x * len(('%d' + 'a' * len(x.shape)) % 1)")
+    with pytest.raises(K2smError, match=r"(?s)'code'.*formatted string.*--custom-objects.*--trust-code"):
+        computed(config)
+    np.testing.assert_allclose(computed(config, trust_code=True)[0], X * 3)
+
+
 def test_a_raw_ops_constants_get_the_dtype_that_it_needs():
     node = {"op": "Sub", "attr": {"T": {"type": "DT_DOUBLE"}}}
     layer = {"writer": TF_1_OR_2, "class_name": "TensorFlowOpLayer", "x": X.astype("float64")}
@@ -189,7 +196,9 @@ def test_code_inside_time_distributed_and_masks(tmp_path):
     sequences = layers.Input((5, 4))
     mapped = layers.TimeDistributed(layers.Lambda(lambda x: -x))(layers.TimeDistributed(inner)(sequences))
     masked = layers.Masking()(sequences)
-    kept = layers.Lambda(lambda x, mask: x + tf.cast(mask, "float32")[..., None], mask=lambda x, mask: mask)(masked)
+    # Nor can it save a function that takes the mask.
+    shift = (lambda x: x + 1) if IS_REFERENCE else (lambda x, mask: x + tf.cast(mask, "float32")[..., None])
+    kept = layers.Lambda(shift, mask=lambda x, mask: mask)(masked)
     dropped = layers.Lambda(lambda x: x + 1)(masked)
     model = keras.Model(sequences, [mapped, layers.SimpleRNN(2)(kept), layers.SimpleRNN(2)(dropped)])
     inputs = normal(3, 5, 4)
