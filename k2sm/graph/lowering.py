@@ -168,6 +168,21 @@ def lower_matrix_diagonals(graph: FrozenGraph) -> FrozenGraph:
     return rewrite_nodes(graph, ("MatrixDiagV3", "MatrixDiagPartV3", "MatrixSetDiagV3"), lower)
 
 
+def lower_integer_matmul(graph: FrozenGraph) -> FrozenGraph:
+    """Widen the factors of a product whose result has another type, as that of two int8 matrices has.
+
+    Before:  BatchMatMulV3(a, b, Tout=int32)
+    After:   BatchMatMulV2(Cast(a), Cast(b))
+    """
+
+    def lower(node: Node, rewrite: Rewrite) -> None:
+        result = node.attr["Tout"]
+        factors = [rewrite.add("Cast", x, SrcT=node.attr[key], DstT=result) for x, key in zip(node.input, ("Ta", "Tb"))]
+        rewrite.add("BatchMatMulV2", *factors, T=result, adj_x=node.attr["adj_x"].b, adj_y=node.attr["adj_y"].b)
+
+    return rewrite_nodes(graph, ("BatchMatMulV3",), lower)
+
+
 def lower_grouped_convolution(graph: FrozenGraph) -> FrozenGraph:
     """Run a grouped convolution, which custom code can ask for and 1.15 lacks, group by group.
 
@@ -201,4 +216,11 @@ def is_channels_first(node: Node) -> bool:
     return "data_format" in node.attr and node.attr["data_format"].s.startswith(b"NC")
 
 
-LOWERINGS = (lower_stateless_random, lower_layer_norm, lower_nchw, lower_matrix_diagonals, lower_grouped_convolution)
+LOWERINGS = (
+    lower_stateless_random,
+    lower_layer_norm,
+    lower_nchw,
+    lower_matrix_diagonals,
+    lower_integer_matmul,
+    lower_grouped_convolution,
+)

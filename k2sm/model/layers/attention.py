@@ -55,6 +55,11 @@ class Softmax(StandIn):
         return additive_softmax(inputs, mask, self.options.axis)
 
 
+class UnmaskedSoftmax(Softmax):
+    def call(self, inputs: Any) -> Any:  # type: ignore[override]
+        return super().call(inputs)
+
+
 class Dot(StandIn):
     """Only the first axis is the batch: the result has each input's other axes in turn."""
 
@@ -213,3 +218,6 @@ class AdditiveAttention(Attention):
 
 def _pair_sums(query: Any, key: Any) -> Any:
     return tf.expand_dims(query, -2) + tf.expand_dims(key, -3)
+
+
+LAYERS = {"UnmaskedSoftmax": layer_class(UnmaskedSoftmax)}

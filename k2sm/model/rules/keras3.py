@@ -52,9 +52,7 @@ def unsaved_rms_scaling(layer: Layer, context: Context) -> bool:
     if config["scale"] == config["center"]:
         config.update(rms_scaling=True, scale=True, center=False)
     else:
-        context.assume(
-            f"Keras 3.0 to 3.3 does not save `rms_scaling`; for layer '{layer.name}' it is taken to be False."
-        )
+        context.assume(f"Keras 3.0 to 3.3 does not save the `rms_scaling` of '{layer.name}'; it is taken to be False.")
     return True
 
 

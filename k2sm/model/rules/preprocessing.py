@@ -59,14 +59,11 @@ def unsaved_inversion(layer: Layer, context: Context) -> bool:
 
 
 def truncating_bins(layer: Layer, context: Context) -> bool:
-    is_integer = layer.class_name == "Discretization" and (dtype_name(layer.config.get("dtype")) or "").startswith(
-        "int"
-    )
-    if not is_integer or not (3,) <= context.writer.version < (3, 16):
+    if layer.class_name != "Discretization" or not (3,) <= context.writer.version < (3, 16):
         return False
-    context.assume(
-        f"Layer '{layer.name}' drops its input's fractions before it bins them, as it did in {context.writer}."
-    )
+    if not (dtype_name(layer.config.get("dtype")) or "").startswith("int"):
+        return False
+    context.assume(f"Layer '{layer.name}' drops its input's fractions before it bins them, as its Keras did.")
     layer.config["truncates"] = True
     return True
 
