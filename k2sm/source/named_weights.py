@@ -17,7 +17,7 @@ SAME_MODEL = "Check that the weights and the architecture come from the same mod
 
 def read_groups(file: Hdf5File, root: Any) -> dict[str, list[LazyArray]]:
     """Return the weights of each top-level layer, under the names that Keras gave them."""
-    groups = {}
+    groups: dict[str, list[LazyArray]] = {}
     for layer_name in name_list(root, "layer_names"):
         group = root.get(layer_name)
         if group is None:

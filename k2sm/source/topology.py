@@ -22,7 +22,7 @@ class _History(NamedTuple):
 
     layer: str
     node: int
-    index: int
+    output: int
 
 
 class _Pending:
@@ -267,4 +267,4 @@ def _ports(histories: list[_History], calls: dict[str, list[Call]]) -> dict[_His
             call_of.update({(name, number): saved[number] for number in numbers})
         else:
             raise damaged_config(f"it uses a call of layer '{name}' that it does not hold")
-    return {history: Port(call_of[history.layer, history.node], history.index) for history in histories}
+    return {history: Port(call_of[history.layer, history.node], history.output) for history in histories}

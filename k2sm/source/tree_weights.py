@@ -46,9 +46,9 @@ def assign(model: Model, arrays: dict[str, LazyArray], assets: dict[str, bytes])
     for layer, stored in weights.items():
         layer.weights = stored
     for path, content in assets.items():
-        layer, inside = _owner(path, owners)
-        if layer:
-            layer.assets[inside] = content
+        owner, inside = _owner(path, owners)
+        if owner:
+            owner.assets[inside] = content
 
 
 def _shares(

@@ -14,6 +14,7 @@ from k2sm.model.layers.base import StandIn, layer_class
 from k2sm.model.layout import in_saved_layout
 from k2sm.model.naming import graph_name
 from k2sm.model.rules.common import TRAINING_SUFFIXES
+from k2sm.model.rules.preprocessing import vocabulary_in_file
 from k2sm.model.stack import Kit
 from k2sm.source.description import Layer, Writer
 
@@ -77,8 +78,9 @@ class LayerFactory:
             return self._text_step(layer, value)
         if key in vocabulary.ACTIVATION_KEYS and value is not None:
             activation = self._activation(layer, value)
-            is_moved = layer.channel_axis and vocabulary.function_name(value) not in _ELEMENTWISE
-            return in_saved_layout(activation, layer.channel_axis) if is_moved and layer.channel_axis else activation
+            if layer.channel_axis is None or vocabulary.function_name(value) in _ELEMENTWISE:
+                return activation
+            return in_saved_layout(activation, layer.channel_axis)
         for entry in _objects_in(value):
             if entry["class_name"] not in _DATA_CLASSES:
                 raise _names_code(layer, entry)
@@ -105,11 +107,13 @@ class LayerFactory:
                 if key != "dtype" and (vocabulary.is_custom(described) or not key.endswith(TRAINING_SUFFIXES))
             }
             return self.make(described, lambda nested: None)
-        function = (
-            registry.ACTIVATIONS.get(name)
-            or getattr(self.kit.keras.activations, name, None)
-            or vocabulary.custom_object(name, self.custom_objects)
-            or FALLBACKS.get(name)
+        own, users = (
+            getattr(self.kit.keras.activations, name, None),
+            vocabulary.custom_object(name, self.custom_objects),
+        )
+        # People defined the later activations themselves, and not always as Keras then did.
+        function = registry.ACTIVATIONS.get(name) or (
+            users or own or FALLBACKS[name] if name in FALLBACKS else own or users
         )
         if function is None:
             raise K2smError(
@@ -124,6 +128,8 @@ class LayerFactory:
             name, module = str(entry["class_name"]), entry.get("module")
             if name in _BYTECODE_CLASSES and not self.trust_code:
                 raise _names_code(layer, entry)
+            if isinstance(entry.get("config"), dict) and isinstance(entry["config"].get("vocabulary"), str):
+                raise vocabulary_in_file(layer, entry["config"]["vocabulary"])
             if vocabulary.custom_object(name, self.custom_objects) is not None:
                 entry.pop("module", None)
             elif module in ("keras", "keras.layers", "keras.src.models.functional"):

@@ -7,7 +7,8 @@ import re
 import numpy as np
 
 from k2sm.arrays import LazyArray
-from k2sm.model.rules.rule import Context, Rule
+from k2sm.errors import K2smError
+from k2sm.model.rules.rule import Context, Rule, new_layer, surround
 from k2sm.source.description import KERAS3, TF_KERAS, Layer
 
 _SPATIAL = re.compile(
@@ -69,7 +70,20 @@ def channels_first(layer: Layer, context: Context) -> bool:
         if spatial and part.config.get("data_format") == "channels_first" and not part.is_operation:
             part.config["data_format"], changed = "channels_last", True
             layer.channel_axis = part.channel_axis = -1 - int(spatial.group(1))
+    if changed and layer.config.get("merge_mode") == "concat":
+        _join_afterwards(layer, context)
     return changed
+
+
+def _join_afterwards(layer: Layer, context: Context) -> None:
+    """Bidirectional joins its directions along the last axis, wherever the channels are."""
+    if layer.inner["layer"].config["return_state"] or any(len(call.ports()) > 1 for call in context.calls_of(layer)):
+        raise K2smError(
+            f"Layer '{layer.name}' is a channels_first Bidirectional that joins its outputs and takes or gives state.",
+            "Save it with merge_mode=None, followed by a Concatenate layer.",
+        )
+    layer.config["merge_mode"] = None
+    surround(layer, after=[new_layer(layer, "Concatenate", axis=-1)])
 
 
 def grouped_convolution(layer: Layer, context: Context) -> bool:

@@ -21,7 +21,9 @@ _UNREAD_BY_LOOKUPS = ("vocabulary_dtype", "has_input_vocabulary", "has_static_ta
 
 
 def _become_stand_in(layer: Layer, class_name: str, **options: Any) -> None:
+    """Random layers have many settings, which all describe what they do in training."""
     layer.class_name, layer.config = class_name, {"dtype": layer.config.get("dtype"), **options}
+    layer.weights = [weight for weight in layer.weights if weight.dtype.kind == "f"]  # the others seed it
 
 
 def inert_augmentation(layer: Layer, context: Context) -> bool:
@@ -30,7 +32,6 @@ def inert_augmentation(layer: Layer, context: Context) -> bool:
     if context.may_train(layer):
         return False
     _become_stand_in(layer, "Unchanged", casts=True)
-    layer.weights = [weight for weight in layer.weights if weight.dtype.kind == "f"]  # the rest seed it
     return True
 
 
@@ -47,7 +48,6 @@ def fixed_crop(layer: Layer, context: Context) -> bool:
         _become_stand_in(layer, "Unchanged", casts=True)
     else:
         _become_stand_in(layer, "CropAndResize" if version >= (2, 7) else "ResizeAndCrop", **size)
-    layer.weights = [weight for weight in layer.weights if weight.dtype.kind == "f"]
     return True
 
 
@@ -178,10 +178,7 @@ def _vocabulary(layer: Layer) -> list[Any]:
     elif stored is not None:
         tokens = re.split("\r?\n", stored.decode())
     elif given:
-        raise K2smError(
-            f"Layer '{layer.name}' takes its vocabulary from the file {given}, and k2sm lets no model read a file.",
-            "Give the layer its vocabulary as a list, and save the model again.",
-        )
+        raise vocabulary_in_file(layer, given)
     else:
         raise _state_not_saved(layer, "vocabulary")
     return list(map(int if layer.class_name == "IntegerLookup" else _text, tokens))
@@ -210,6 +207,13 @@ def _idf_weights(layer: Layer, unweighted: int) -> Any:
 def _plain(saved: Any) -> Any:
     """A list, which a config can hold as a serialised array."""
     return saved["config"]["value"] if isinstance(saved, dict) else saved
+
+
+def vocabulary_in_file(layer: Layer, path: str) -> K2smError:
+    return K2smError(
+        f"Layer '{layer.name}' takes its vocabulary from the file {path}, and k2sm lets no model read a file.",
+        "Give the layer its vocabulary as a list, and save the model again.",
+    )
 
 
 def _state_not_saved(layer: Layer, what: str) -> K2smError:

@@ -10,7 +10,7 @@ from k2sm.model import vocabulary
 from k2sm.source.description import Call, Layer, Model, Port, Writer, input_call
 
 
-@dataclass
+@dataclass(eq=False)
 class Context:
     writer: Writer
     builder: str  # one of the four names in k2sm.model.stack
@@ -19,7 +19,8 @@ class Context:
     assumptions: list[str] = field(default_factory=list)
     behaviours: set[str] = field(default_factory=set)  # names in k2sm.model.layers.behaviours
     _calls: dict[Layer, list[Call]] | None = None
-    _has_masks: bool | None = None
+    _trained: set[Layer] | None = None
+    _answers: dict[Callable[[Layer], bool], bool] = field(default_factory=dict)
 
     def assume(self, text: str) -> None:
         """Record a choice that the file cannot settle; reports show it."""
@@ -42,15 +43,23 @@ class Context:
 
     def may_train(self, layer: Layer) -> bool:
         """Whether the layer, or a model or wrapper around it, is called with training=True."""
-        return any(layer in call.layer.walk() for call in self.every_call() if call.kwargs.get("training"))
+        if self._trained is None:
+            called = {call.layer for call in self.every_call() if call.kwargs.get("training")}
+            self._trained = {one for outer in called for one in outer.walk()}
+        return layer in self._trained
+
+    def has_any(self, test: Callable[[Layer], bool]) -> bool:
+        """Whether any layer passes the test. The first answer stands, so that asking for each layer is cheap."""
+        if test not in self._answers:
+            self._answers[test] = any(map(test, self.model.walk()))
+        return self._answers[test]
 
     def has_masks(self) -> bool:
         """Whether a mask may arise anywhere in the model."""
-        if self._has_masks is None:
-            self._has_masks = any(map(_may_make_mask, self.model.walk())) or any(
-                call.kwargs.get("mask") is not None for call in self.every_call()
-            )
-        return self._has_masks
+        return self.has_any(_may_make_mask) or self.has_any(self._is_given_mask)
+
+    def _is_given_mask(self, layer: Layer) -> bool:
+        return any(call.kwargs.get("mask") is not None for call in self.calls_of(layer))
 
 
 def _may_make_mask(layer: Layer) -> bool:
@@ -97,3 +106,4 @@ def become(layer: Layer, inputs: list[Call], calls: list[Call], outputs: list[Po
     layers = list(dict.fromkeys(call.layer for call in calls))
     layer.model = Model(layer.name, layers, inputs, calls, outputs, is_one_layer=True)
     layer.class_name, layer.config, layer.weights, layer.inner, layer.carried_state = "Model", {}, [], {}, None
+    layer.channel_axis = None

@@ -6,7 +6,7 @@ import re
 from typing import Any
 
 from k2sm.errors import K2smError
-from k2sm.model import stack
+from k2sm.model import stack, vocabulary
 from k2sm.model.rules.eras import CUSTOM, stand_in
 from k2sm.model.rules.rule import Context, Rule, is_keras_layer, new_layer
 from k2sm.source.description import KERAS3, TF_KERAS, Call, Layer, Port
@@ -23,6 +23,8 @@ _LATER_DEFAULTS: dict[str, Any] = {
     "softmax_robust_masking": False,
 }
 _ATTENTION_SHAPES = ("query_shape", "key_shape", "value_shape")
+# The first version to have each activation; before it, the name is that of some function that the user chose.
+_ACTIVATION_ADDED = {"swish": (2, 3), "gelu": (2, 4), "mish": (2, 13), "leaky_relu": (2, 6), "relu6": (2, 6)}
 # A key that Keras's own layer of each name always saves.
 _TELLING_KEYS = {
     **dict.fromkeys(["Attention", "AdditiveAttention"], "use_scale"),
@@ -48,6 +50,21 @@ def _is_tensorflow_2(layers: list[Layer]) -> bool:
     return {"dtype" in one.get("config", {}) for one in saved if isinstance(one, dict)} == {False}
 
 
+def _is_tensorflow_1(context: Context) -> bool:
+    return _is_early(context) and not _is_tensorflow_2(context.model.walk())
+
+
+def activation_before_keras(layer: Layer, context: Context) -> bool:
+    name = vocabulary.function_name(layer.config.get("activation")) if is_keras_layer(layer) else None
+    if name not in _ACTIVATION_ADDED or context.writer.version >= _ACTIVATION_ADDED[name]:
+        return False
+    if name == "gelu":  # people wrote it with tanh as often as with erf
+        layer.config["activation"] = CUSTOM + name
+    else:
+        context.assume(f"Unless --custom-objects defines it, the activation {name} is taken to be the usual one.")
+    return True
+
+
 def namesake_is_custom(layer: Layer, context: Context) -> bool:
     """People wrote their own layers of these names, long before Keras did and since."""
     key = _TELLING_KEYS.get(layer.class_name)
@@ -58,7 +75,7 @@ def namesake_is_custom(layer: Layer, context: Context) -> bool:
 
 
 def matmul_dot(layer: Layer, context: Context) -> bool:
-    if layer.class_name != "Dot" or _is_tensorflow_2(context.model.walk()):
+    if layer.class_name != "Dot":
         return False
     floor = 1e-12 if layer.config["normalize"] else None
     stand_in(layer, "BatchProduct", axes=layer.config["axes"], is_matmul=True, normalize_floor=floor)
@@ -158,13 +175,14 @@ def bidirectional_zeroes_last_output(layer: Layer, context: Context) -> bool:
     return context.has_masks()
 
 
+def _is_from_1_13(layer: Layer) -> bool:
+    return layer.saved_class == "BatchNormalizationV1" or _is_zeroing_bidirectional(layer)
+
+
 def nested_model_ends_mask(layer: Layer, context: Context) -> bool:
     if not layer.model or not context.calls_of(layer) or not context.has_masks():
         return False
-    layers = context.model.walk()
-    if _is_tensorflow_2(layers):
-        return False
-    if not any(one.saved_class == "BatchNormalizationV1" or _is_zeroing_bidirectional(one) for one in layers):
+    if not context.has_any(_is_from_1_13):
         context.assume("A nested model is taken to pass its mask on, as it does in every tf.keras but 1.13.")
         return False
     copies = [Call(new_layer(layer, "Unchanged"), [port]) for port in layer.model.outputs]
@@ -200,12 +218,18 @@ def time_major_bidirectional(layer: Layer, context: Context) -> bool:
 
 RULES = (
     Rule(
+        "activation_before_keras",
+        "An activation that its Keras did not yet have is the user's own, or TensorFlow's.",
+        activation_before_keras,
+        _is_tf_keras,
+    ),
+    Rule(
         "namesake_is_custom",
         "A layer with the name of one of Keras's, and without its config, is the user's own.",
         namesake_is_custom,
         lambda context: context.writer.family in (TF_KERAS, KERAS3),
     ),
-    Rule("matmul_dot", "In TensorFlow 1, Dot takes all leading dimensions as the batch.", matmul_dot, _is_early),
+    Rule("matmul_dot", "In TensorFlow 1, Dot takes all leading dimensions as the batch.", matmul_dot, _is_tensorflow_1),
     Rule(
         "batch_norm_variants",
         "Synchronised and versioned BatchNormalization are the plain one at inference.",
@@ -243,7 +267,10 @@ RULES = (
         _is_tf_keras,
     ),
     Rule(
-        "nested_model_ends_mask", "In tf.keras 1.13, a nested model ends the mask.", nested_model_ends_mask, _is_early
+        "nested_model_ends_mask",
+        "In tf.keras 1.13, a nested model ends the mask.",
+        nested_model_ends_mask,
+        _is_tensorflow_1,
     ),
     Rule(
         "softmax_of_either_release",
