@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, Callable, Sequence
+from typing import Any, Callable, Iterator, Sequence
 
 import numpy as np
 
 TENSORFLOW_ALIGNMENT = 64
+_BLOCK_BYTES = 2**22
 
 
 def element_count(shape: Sequence[int]) -> int:
@@ -34,6 +35,7 @@ class LazyArray:
     shape: tuple[int, ...]
     dtype: np.dtype
     read: Callable[[], np.ndarray]
+    read_rows: Callable[[slice], np.ndarray] | None = None  # where a part can be read without the rest
 
     @classmethod
     def of(cls, value: Any, name: str = "") -> LazyArray:
@@ -58,6 +60,15 @@ class LazyArray:
             self.dtype if dtype is None else np.dtype(dtype),
             lambda: change(self.read()),
         )
+
+    def blocks(self) -> Iterator[np.ndarray]:
+        """Yield the values in order, a few megabytes at a time where that is possible."""
+        if self.read_rows is None or self.nbytes <= _BLOCK_BYTES:
+            yield self.read()
+            return
+        step = max(_BLOCK_BYTES * self.shape[0] // self.nbytes, 1)
+        for start in range(0, self.shape[0], step):
+            yield self.read_rows(slice(start, start + step))
 
     def astype(self, dtype: Any) -> LazyArray:
         return self if self.dtype == dtype else self.map(lambda array: array.astype(dtype), dtype=dtype)

@@ -103,7 +103,9 @@ def compare(expected: np.ndarray, actual: np.ndarray, tolerance: Tolerance) -> D
         return Difference(error, scale, (tolerance.atol or 0.0) + (tolerance.rtol or 0.0) * scale, error)
     dtype = expected.dtype.name
     step = _STEP.get(dtype) or float(np.finfo(dtype).eps)
-    excess = float((errors - ROUNDING_STEPS * step * np.abs(want)).max(initial=0))
+    # Kernels flush values near the smallest normal number to zero, each at its own point in a sum.
+    limits = np.finfo(np.float64 if dtype == "float64" else np.float32)
+    excess = float((errors - ROUNDING_STEPS * step * np.abs(want)).max(initial=0)) - float(limits.tiny / limits.eps)
     allowed = RTOL.get(dtype, 8 * step) * spread
     return Difference(error, spread or float(np.abs(want).max(initial=0)), allowed, excess)
 

@@ -71,21 +71,25 @@ def write_graph(path: Path, graph: FrozenGraph, meta_graph: Any, as_text: bool) 
     chunks = _text(graph, meta_graph) if as_text else _binary(graph, meta_graph)
     digest = hashlib.sha256()
     with path.open("wb") as file, ThreadPoolExecutor(1) as hasher:
+        hashing = hasher.submit(int)
         for chunk in chunks:
+            hashing.result()
             if len(chunk) < _CHUNK_BYTES // 8:
                 digest.update(chunk)
-                file.write(chunk)
-            else:  # hashing takes as long as writing, and both release the interpreter
-                hashed = hasher.submit(digest.update, chunk)
-                file.write(chunk)
-                hashed.result()
+            else:  # hashing takes as long as writing this chunk and reading the next
+                hashing = hasher.submit(digest.update, chunk)
+            file.write(chunk)
     return digest.hexdigest()
 
 
-def _raw(array: LazyArray) -> Any:
-    values = np.ascontiguousarray(array.read())
-    assert (values.dtype, values.size) == (array.dtype, array.size), f"{array.name} is not as declared"
-    return values.reshape(-1).view(np.uint8).data
+def _raw(array: LazyArray) -> Iterator[np.ndarray]:
+    """The array's bytes. Their count was written before them, so it has to hold."""
+    size = 0
+    for block in array.blocks():
+        assert block.dtype == array.dtype, f"{array.name} is not of its declared type"
+        size += block.size
+        yield np.ascontiguousarray(block).reshape(-1).view(np.uint8)
+    assert size == array.size, f"{array.name} is not of its declared size"
 
 
 def _const_parts(node: Node, array: LazyArray) -> tuple[Node, Any]:
@@ -117,7 +121,7 @@ def _binary(graph: FrozenGraph, meta_graph: Any) -> Iterable[Any]:
     if meta_graph is not None:
         whole = wire.field(wire.META_GRAPHS, [_serialised(meta_graph), *wire.field(wire.GRAPH_DEF, pieces)])
         pieces = [_serialised(saved_model_pb2.SavedModel(saved_model_schema_version=1)), *whole]
-    return (piece if isinstance(piece, bytes) else _raw(piece) for piece in pieces)
+    return (chunk for piece in pieces for chunk in ([piece] if isinstance(piece, bytes) else _raw(piece)))
 
 
 def _text(graph: FrozenGraph, meta_graph: Any) -> Iterator[Any]:
@@ -139,6 +143,6 @@ def _text(graph: FrozenGraph, meta_graph: Any) -> Iterator[Any]:
         if index % 2 == 0:
             yield part
             continue
-        content = np.frombuffer(_raw(arrays[int(part)]), np.uint8)
-        for start in range(0, len(content), _CHUNK_BYTES):
-            yield _OCTAL[content[start : start + _CHUNK_BYTES]].tobytes()
+        for content in _raw(arrays[int(part)]):
+            for start in range(0, len(content), _CHUNK_BYTES):
+                yield _OCTAL[content[start : start + _CHUNK_BYTES]].tobytes()

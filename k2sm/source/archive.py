@@ -12,7 +12,7 @@ import zipfile
 import zlib
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import IO, Any, Callable, Iterator
+from typing import IO, Any, Iterator
 
 from k2sm.arrays import LazyArray
 from k2sm.errors import K2smError
@@ -78,12 +78,17 @@ def _arrays(path: Path, archive: zipfile.ZipFile, files: contextlib.ExitStack) -
             while stored.read(_CHUNK_BYTES):
                 pass
 
-    def checked(read: Callable[[], Any]) -> Any:
+    def checked(read: Any, *rows: slice) -> Any:
         check_crc()  # on the first read, so that listing the arrays stays instant
-        return read()
+        return read(*rows)
 
     arrays = Hdf5File(_Window(files.enter_context(path.open("rb")), member), stored_bytes, files).arrays
-    return {name: replace(array, read=functools.partial(checked, array.read)) for name, array in arrays.items()}
+    return {
+        name: replace(
+            array, read=functools.partial(checked, array.read), read_rows=functools.partial(checked, array.read_rows)
+        )
+        for name, array in arrays.items()
+    }
 
 
 class _Window(io.RawIOBase):

@@ -49,8 +49,10 @@ class Hdf5File:
             )
         shape, dtype = dataset.shape, dataset.dtype.newbyteorder("=")
 
-        def read() -> np.ndarray:
+        def read(rows: slice | None = None) -> np.ndarray:
             try:
+                if rows is not None:
+                    return self.root[name][rows].astype(dtype, copy=False)
                 if dtype.kind not in "biuf":
                     return np.asarray(self.root[name][()])
                 array = aligned_empty(shape, dtype)
@@ -59,7 +61,7 @@ class Hdf5File:
             except OSError as error:
                 raise _damaged(error) from error
 
-        return LazyArray(name.decode(), shape, dtype, read)
+        return LazyArray(name.decode(), shape, dtype, read, read)
 
 
 def text(value: Any) -> str:

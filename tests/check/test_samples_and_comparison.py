@@ -58,6 +58,10 @@ def test_nan_and_shape_never_match(tolerance):
     assert compare(inf, inf, tolerance).passed
 
 
+def test_values_that_underflow_may_be_flushed_to_zero():
+    assert compare(np.float32([1e-38, 9e-36]), np.float32([0, 9e-36]), Tolerance()).passed
+
+
 def test_the_tolerance_follows_the_dtype():
     values = np.array([0.0, 1.0])
     assert compare(values.astype("float32"), values + 1e-6, Tolerance()).passed

@@ -9,7 +9,7 @@ import pytest
 import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
-from support import SAMPLES, assert_serves_predictions, meta_graph_of, normal, saved, served
+from support import IS_REFERENCE, SAMPLES, assert_serves_predictions, meta_graph_of, normal, saved, served
 
 import k2sm
 from k2sm.export import wire, writing
@@ -147,6 +147,14 @@ def test_target_names_the_layer_that_1_15_cannot_run(tmp_path, monkeypatch):
     }
     with pytest.raises(k2sm.K2smError, match=f"cannot run layer '{last}'"):
         k2sm.convert(SAMPLES / "shapes.h5", tmp_path / "export", target="1.15")
+
+
+@pytest.mark.parametrize("suffix", [".h5"] if IS_REFERENCE else [".h5", ".keras"])
+def test_a_large_weight_is_streamed_whole(each_keras, tmp_path, suffix):
+    model = each_keras.Sequential([each_keras.layers.InputLayer((1,)), each_keras.layers.Embedding(30_001, 77)])
+    report = k2sm.convert(saved(model, tmp_path / f"model{suffix}"), verify=False)
+    (rows,) = served(report, [np.arange(30_001)[:, None]])
+    np.testing.assert_array_equal(rows[:, 0], model.get_weights()[0])
 
 
 def test_our_reader_sees_the_weights_that_protobuf_sees(tmp_path):

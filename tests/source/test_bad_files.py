@@ -148,6 +148,21 @@ def test_declared_sizes_are_limited(tmp_path):
     assert_refused(tmp_path / "model.keras", "limit")
 
 
+def test_a_flipped_bit_in_an_archive_is_noticed(tmp_path):
+    with zipfile.ZipFile(tmp_path / "model.keras", "w") as archive, h5py.File(tmp_path / "weights.h5", "w") as weights:
+        weights["layers/dense/vars/0"] = np.full((1, 5000), 1.5, "float32")
+        weights.close()
+        dense = {"class_name": "Dense", "config": {"units": 5000, "use_bias": False, "batch_input_shape": [None, 1]}}
+        archive.writestr("config.json", json.dumps({"class_name": "Sequential", "config": {"layers": [dense]}}))
+        archive.writestr("metadata.json", '{"keras_version": "2.15.0"}')
+        archive.write(tmp_path / "weights.h5", "model.weights.h5")
+    assert k2sm.convert(tmp_path / "model.keras", tmp_path / "intact")["verification"]["passed"]
+
+    content = (tmp_path / "model.keras").read_bytes()
+    (tmp_path / "model.keras").write_bytes(content.replace(np.float32(1.5).tobytes(), np.float32(1.75).tobytes(), 1))
+    assert_refused(tmp_path / "model.keras", "damaged")
+
+
 def test_nesting_cannot_multiply_calls_without_bound(tmp_path):
     def twice(inner, depth):
         inner = {**inner, "name": "inner", "inbound_nodes": [[["x", 0, 0]], [["inner", 0, 0]]]}
