@@ -107,14 +107,11 @@ class LayerFactory:
                 if key != "dtype" and (vocabulary.is_custom(described) or not key.endswith(TRAINING_SUFFIXES))
             }
             return self.make(described, lambda nested: None)
-        own, users = (
-            getattr(self.kit.keras.activations, name, None),
-            vocabulary.custom_object(name, self.custom_objects),
-        )
+        own = getattr(self.kit.keras.activations, name, None)
+        users = vocabulary.custom_object(name, self.custom_objects)
         # People defined the later activations themselves, and not always as Keras then did.
-        function = registry.ACTIVATIONS.get(name) or (
-            users or own or FALLBACKS[name] if name in FALLBACKS else own or users
-        )
+        choices = (users, own, FALLBACKS[name]) if name in FALLBACKS else (own, users)
+        function = registry.ACTIVATIONS.get(name) or next(filter(None, choices), None)
         if function is None:
             raise K2smError(
                 f"Layer '{layer.name}' has the activation {name}, which {self.kit.name} does not have.",
