@@ -5,9 +5,11 @@ from __future__ import annotations
 from k2sm.graph.capture import is_layer_output
 from k2sm.graph.frozen import FrozenGraph
 from k2sm.graph.nodes import (
+    SHAPES,
     Node,
     ancestors,
     called_functions,
+    data_inputs,
     has_control_inputs,
     node_name,
     port_of,
@@ -48,6 +50,26 @@ def remove_dead_nodes(graph: FrozenGraph) -> FrozenGraph:
     for function in called_functions(graph.graph_def, pruned.graph_def.node):
         pruned.graph_def.library.function.extend([function])
     return pruned
+
+
+def remove_custom_gradients(graph: FrozenGraph) -> FrozenGraph:
+    """Drop the hook for a hand-written gradient, as in swish. It keeps the inputs alive, and OpenCV lacks the op.
+
+    Before:  IdentityN(result, inputs...)
+    After:   Identity(result)
+    Kept:    one whose further outputs are read.
+    """
+    if not any(node.op == "IdentityN" for node in graph.graph_def.node):
+        return graph
+    nodes = graph.copied_nodes()
+    several = {node_name(one) for node in nodes.values() for one in data_inputs(node) if port_of(one)}
+    for name, node in nodes.items():
+        is_hook = node.op == "IdentityN" and "_gradient_op_type" in node.attr
+        if is_hook and name not in several and not has_control_inputs(node):
+            node.op = "Identity"
+            node.attr["T"].type = node.attr["T"].list.type[0]
+            del node.input[1:], node.attr["_gradient_op_type"], node.attr[SHAPES].list.shape[1:]
+    return graph.with_nodes(nodes.values())
 
 
 def remove_identities(graph: FrozenGraph) -> FrozenGraph:

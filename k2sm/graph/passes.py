@@ -4,7 +4,13 @@ from __future__ import annotations
 
 from k2sm.graph.batch_norm import fold_into_kernels, split_fused_batch_norms
 from k2sm.graph.branches import pin_learning_phase, take_constant_branches
-from k2sm.graph.cleanup import cancel_transposes, remove_dead_nodes, remove_identities, sort_nodes
+from k2sm.graph.cleanup import (
+    cancel_transposes,
+    remove_custom_gradients,
+    remove_dead_nodes,
+    remove_identities,
+    sort_nodes,
+)
 from k2sm.graph.constants import fold_constants, fold_static_shapes
 from k2sm.graph.frozen import FrozenGraph
 from k2sm.graph.inlining import inline_calls
@@ -17,6 +23,7 @@ PASSES = (
     inline_calls,  # after the branches, since a taken branch is a call
     *LOWERINGS,
     cancel_transposes,
+    remove_custom_gradients,
     remove_identities,  # the folds look at direct neighbours only
     fold_static_shapes,
     fold_constants,  # leaves an arithmetic BatchNorm as one scale and one shift

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import re
 from dataclasses import replace
-from typing import Any
+from typing import Any, Sequence
 
 import tensorflow as tf
 
@@ -15,9 +15,14 @@ from k2sm.model import stack
 
 # The first lets a runtime turn a loop into faster ops as it loads; the second helps importers of loop bodies.
 _KEPT_HINTS = ("_lower_using_switch_merge", SHAPES)
+# OpenCV, which reads bare GraphDefs, knows no defaults and fails without these. TensorFlow 1.15 has them all.
+_FOR_OPENCV = {
+    **dict.fromkeys(("AvgPool", "Conv2D", "Conv2DBackpropInput", "DepthwiseConv2dNative", "MaxPool"), ("data_format",)),
+    "LeakyRelu": ("alpha",),
+}
 
 
-def make_portable(graph: FrozenGraph) -> FrozenGraph:
+def make_portable(graph: FrozenGraph, is_bare: bool = False) -> FrozenGraph:
     """Strip default attributes, device pins, XLA demands and fixed seeds, in function bodies too.
 
     TensorFlow 1.15's C loader refuses an attribute that it does not know, even at its default value.
@@ -35,7 +40,7 @@ def make_portable(graph: FrozenGraph) -> FrozenGraph:
             argument.name = re.sub(r"_\d+_+redundant_placeholder", "_unused_", argument.name)
         _remove_dead_nodes(function)
     for node in every_node(graph_def):
-        _strip(node)
+        _strip(node, _FOR_OPENCV.get(node.op, ()) if is_bare else ())
         for reference in function_references(node) if names else []:
             reference.name = names.get(reference.name, reference.name)
     for node in graph_def.node:
@@ -52,7 +57,7 @@ def _remove_dead_nodes(function: Any) -> None:
     function.node_def.extend(node for name, node in nodes.items() if name in needed)
 
 
-def _strip(node: Node) -> None:
+def _strip(node: Node, kept_defaults: Sequence[str]) -> None:
     for field in ("device", "experimental_debug_info", "experimental_type"):
         if field in node.DESCRIPTOR.fields_by_name:
             node.ClearField(field)
@@ -60,7 +65,8 @@ def _strip(node: Node) -> None:
     for key in list(node.attr):
         is_hint = key[0] == "_" and key not in _KEPT_HINTS
         is_seed = node.op in RANDOM_OPS and key in ("seed", "seed2")
-        if is_hint or is_seed or (key in defaults and node.attr[key] == defaults[key]):
+        is_default = key in defaults and node.attr[key] == defaults[key]
+        if is_hint or is_seed or (is_default and key not in kept_defaults):
             del node.attr[key]
     if node.op == "HashTableV2":  # TensorFlow makes up a random name
         node.attr["shared_name"].s = node.name.encode()

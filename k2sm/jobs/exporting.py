@@ -43,7 +43,7 @@ def write_export(
     optimised = optimise(captured)
     shaped = quantize(optimised, options.quantize) if options.quantize else optimised
     shaped = add_image_signature(shaped, options.image_input) if options.image_input else shaped
-    graph = make_portable(writing.with_init_node(shaped))
+    graph = make_portable(writing.with_init_node(shaped), is_bare=options.format == "graph-def")
     facts = {**origin, **_describe(plan, traced, captured, graph, options)}
     facts["tensorflow_1_15"] = _fitness_for_1_15(graph, shaped, traced, options)
 

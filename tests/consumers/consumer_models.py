@@ -41,10 +41,10 @@ def make_model(writer, kind, folder):
 def cnn(package):
     layers, image = package.layers, package.Input((32, 32, 3))
     stem = layers.ReLU(6.0)(layers.BatchNormalization()(layers.Conv2D(8, 3, strides=2, padding="same")(image)))
-    branch = layers.Activation("relu")(layers.BatchNormalization()(layers.DepthwiseConv2D(3, padding="same")(stem)))
+    branch = layers.LeakyReLU(0.2)(layers.BatchNormalization()(layers.DepthwiseConv2D(3, padding="same")(stem)))
     features = layers.MaxPooling2D()(layers.Add()([stem, layers.Conv2D(8, 1)(branch)]))
     # This BatchNorm follows no kernel that it could be folded into.
-    features = layers.Conv2D(16, 3, activation="tanh")(layers.BatchNormalization()(features))
+    features = layers.Conv2D(16, 3, activation="swish")(layers.BatchNormalization()(features))
     features = layers.Dropout(0.5)(layers.Flatten()(layers.AveragePooling2D(2)(features)))
     return package.Model(image, layers.Dense(5, activation="softmax")(features))
 

@@ -4,6 +4,7 @@ import sys
 
 import cv2
 import onnxruntime
+import pytest
 import tensorflow as tf
 import tf2onnx.convert
 from consumer_models import BATCH
@@ -28,8 +29,9 @@ def test_tf2onnx_and_onnxruntime(convert, writer, kind, tmp_path, monkeypatch):
     export.assert_matches(session.run(export.fetches("key"), export.feeds("key")))
 
 
-def test_opencv(convert, writer):
-    export = convert(writer, "cnn", format="graph-def")
+@pytest.mark.parametrize("batch_size", [None, BATCH])
+def test_opencv(convert, writer, batch_size):
+    export = convert(writer, "cnn", format="graph-def", batch_size=batch_size)
 
     net = cv2.dnn.readNetFromTensorflow(str(export.path))
     net.setInput(cv2.dnn.blobFromImages(list(export.model.inputs[0])))

@@ -3,7 +3,13 @@ import tensorflow as tf
 from graph_support import evaluate, frozen, ops_after, tf1
 
 from k2sm.graph.branches import pin_learning_phase, take_constant_branches
-from k2sm.graph.cleanup import cancel_transposes, remove_dead_nodes, remove_identities, sort_nodes
+from k2sm.graph.cleanup import (
+    cancel_transposes,
+    remove_custom_gradients,
+    remove_dead_nodes,
+    remove_identities,
+    sort_nodes,
+)
 from k2sm.graph.compatibility import obstacles_on_1_15
 from k2sm.graph.constants import fold_constants, fold_static_shapes
 from k2sm.graph.inlining import inline_calls
@@ -25,6 +31,14 @@ def test_identities_go_and_a_layers_name_moves_to_their_source():
     graph = frozen(lambda x, weight: tf.exp(tf.identity(tf.stop_gradient(tf.tanh(x)), name="a/layer_output")))
     assert ops_after(graph, remove_identities) == {"Placeholder": 1, "Tanh": 1, "Exp": 1, "Identity": 1}
     assert remove_identities(graph).nodes()["a/layer_output"].op == "Tanh"
+
+
+@pytest.mark.parametrize(("results", "hooks_left"), [(1, 0), (2, 1)])
+def test_custom_gradient_goes_unless_it_has_several_results(results, hooks_left):
+    hooked = tf.custom_gradient(lambda x: ([tf.tanh(x), tf.exp(x)][:results], lambda *gradients: gradients[0]))
+    graph = frozen(lambda x, weight: hooked(x))
+    assert ops_after(graph)["IdentityN"] == 1
+    assert ops_after(graph, remove_custom_gradients)["IdentityN"] == hooks_left
 
 
 def test_loops_survive_the_removal_of_identities():
