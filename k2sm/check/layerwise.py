@@ -9,6 +9,7 @@ from typing import Sequence
 
 import numpy as np
 
+from k2sm.arrays import element_count
 from k2sm.check.comparison import Difference, Tolerance, broken, compare
 from k2sm.check.runner import RunError
 from k2sm.check.sides import Side
@@ -20,6 +21,7 @@ from k2sm.model.trace import LayerOutput
 
 _NOT_A_RESULT = ("Const", "Placeholder", "NoOp", "Switch", "Enter", "VarHandleOp", "ReadVariableOp", "Assert", "Shape")
 _ALIGNED = 0.99
+_ELEMENTS_AT_ONCE = 2**26  # of layers' outputs, so that a large model does not hold them all
 
 
 @dataclass
@@ -75,9 +77,22 @@ class Layerwise:
 
     def compare(self, inputs: Sequence[np.ndarray], skipped: set[str]) -> list[Compared]:
         """Return the layers that could be compared, in Keras's order. `skipped` names nodes of Keras's graph."""
-        taps = self._taps(skipped)
-        if not taps:
-            return []
+        shapes = [array.shape or (1,) for array in inputs]
+        largest = max(size for shape in shapes for size in shape)
+        groups: list[list[Tap]] = []
+        room = 0
+        for tap in self._taps(skipped):
+            shape = self.keras.runner.tensor(tap.tensor).shape
+            sizes = enumerate(shape.as_list() if shape.ndims else [])
+            elements = element_count([size or (largest if axis else shapes[0][0]) for axis, size in sizes])
+            if elements > room:
+                groups.append([])
+                room = _ELEMENTS_AT_ONCE
+            groups[-1].append(tap)
+            room -= elements
+        return [compared for group in groups for compared in self._compare(inputs, group)]
+
+    def _compare(self, inputs: Sequence[np.ndarray], taps: list[Tap]) -> list[Compared]:
         expected = self.keras.run(inputs, [tap.tensor for tap in taps])
         runnable, actual = self._longest_run(inputs, taps)
         compared = []
