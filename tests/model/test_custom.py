@@ -7,12 +7,12 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import tensorflow as tf
-from support import IS_REFERENCE
 
 from k2sm.errors import K2smError
 from k2sm.model import stack
 from k2sm.model.custom import load_custom_objects, source_file
 from k2sm.source.description import KERAS1, KERAS3, STANDALONE, TF_KERAS, Layer, Model, Writer
+from support import IS_REFERENCE
 
 KERAS_1 = Writer(KERAS1, (1, 2, 2), "tensorflow")
 KERAS_2 = Writer(STANDALONE, (2, 2, 4), "tensorflow")

@@ -7,10 +7,10 @@ import json
 
 import h5py
 import pytest
-from support import ROOT, edit_config
 
 import k2sm
 from k2sm.model.rules import keras1, standalone, theano
+from support import ROOT, edit_config
 
 FIXTURES = ROOT / "tests" / "fixtures"
 
