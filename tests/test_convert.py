@@ -5,6 +5,8 @@ import json
 import numpy as np
 import pytest
 import tensorflow as tf
+
+import k2sm
 from support import (
     IS_REFERENCE,
     SAMPLES,
@@ -17,8 +19,6 @@ from support import (
     saved,
     served,
 )
-
-import k2sm
 
 PHASE_LAYER = """
 from keras import backend as K

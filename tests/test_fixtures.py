@@ -4,9 +4,9 @@ import json
 
 import numpy as np
 import pytest
-from support import IS_REFERENCE, ROOT, served
 
 import k2sm
+from support import IS_REFERENCE, ROOT, served
 
 CASES = sorted(path.parent for path in (ROOT / "tests" / "fixtures").glob("*/*/case.json"))
 

@@ -49,9 +49,10 @@ def _result(report: Report) -> str:
 
 
 def show_verification(page: Page, report: Report) -> None:
+    count = len(report["batches"])
     kinds = ", ".join(dict.fromkeys(batch["inputs"] for batch in report["batches"]))
     if report["passed"]:
-        page.line(f"the numbers match on {len(report['batches'])} batches ({kinds}).", "Verified:", "bold green")
+        page.line(f"the numbers match on {count} batch{'es' * (count > 1)} ({kinds}).", "Verified:", "bold green")
     else:
         page.line("the export does not give the expected numbers.", "Failed:", "bold red")
     compared = [output for output in report["outputs"] if output["compared"]]

@@ -4,9 +4,9 @@ import subprocess
 import numpy as np
 import pytest
 import tensorflow as tf
-from support import SAMPLES, cli
 
 import k2sm
+from support import SAMPLES, cli
 
 tf1 = tf.compat.v1
 

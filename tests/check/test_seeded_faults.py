@@ -3,11 +3,11 @@
 import h5py
 import numpy as np
 import pytest
-import support
 import tensorflow as tf
-from support import edit_config, edit_export, edit_weight, layer_entry
 
 import k2sm
+import support
+from support import edit_config, edit_export, edit_weight, layer_entry
 
 
 def scaled(array):

@@ -5,10 +5,10 @@ import json
 import numpy as np
 import pytest
 import tensorflow as tf
-from support import IS_REFERENCE, ROOT, SAMPLES, cli, contents, edit_export, edit_weight, normal, predict, saved
 
 import k2sm
 from k2sm.check import replay
+from support import IS_REFERENCE, ROOT, SAMPLES, cli, contents, edit_export, edit_weight, normal, predict, saved
 
 tf1 = tf.compat.v1
 

@@ -7,9 +7,9 @@ import subprocess
 import sys
 
 import pytest
-from support import ROOT, SAMPLES, cli, edit_config, edit_weight, python
 
 from k2sm import api
+from support import ROOT, SAMPLES, cli, edit_config, edit_weight, python
 
 MODEL = SAMPLES / "shapes.h5"
 NO_TENSORFLOW = """

@@ -3,19 +3,19 @@
 import itertools
 from pathlib import Path
 
-import c_loader
 import numpy as np
 import pytest
 import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
-from support import IS_REFERENCE, SAMPLES, assert_serves_predictions, meta_graph_of, normal, saved, served
 
+import c_loader
 import k2sm
 from k2sm.export import wire, writing
 from k2sm.export.reading import read_export
 from k2sm.graph import compatibility
 from k2sm.graph.session import open_session
+from support import IS_REFERENCE, SAMPLES, assert_serves_predictions, meta_graph_of, normal, saved, served
 
 FORMS = {
     "text": {"as_text": True},

@@ -9,11 +9,11 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from support import SAMPLES, cli, contents, edit_weight, python
 
 import k2sm
 from k2sm.export import publishing
 from k2sm.jobs import exporting
+from support import SAMPLES, cli, contents, edit_weight, python
 
 SIGNAL_WHILE_VERIFYING = """
 import os, sys

@@ -1,11 +1,11 @@
 import pytest
-import support
 import tensorflow as tf
 from graph_support import frozen, ops_after, tf1
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import k2sm
+import support
 from k2sm.graph.passes import optimise
 
 LINEAR = {

@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import SAMPLES, cli, edit_config, edit_weight
 
 import k2sm
 from k2sm.source import limits
 from k2sm.source.architecture import read_architecture
+from support import SAMPLES, cli, edit_config, edit_weight
 
 MODEL = SAMPLES / "housing.h5"
 
