@@ -52,6 +52,20 @@ def is_reference_stack() -> bool:
     return versions()["tensorflow"].startswith("1.")
 
 
+def is_older_than(writer: Writer) -> bool:
+    """Whether the installed Keras 3 is an earlier release than the writer, as it has to be on Python 3.10."""
+    if writer.family != KERAS3 or is_reference_stack():
+        return False
+    return tuple(map(int, versions()["keras"].split(".")[:2])) < writer.version[:2]
+
+
+def remedy_for_unknown(writer: Writer) -> str | None:
+    """What to install for a layer or option that the building Keras may be too old for."""
+    if is_older_than(writer):
+        return f"Install k2sm with Keras {writer.version[0]}.{writer.version[1]} or later, under Python 3.11 or later."
+    return USE_CURRENT_STACK if is_reference_stack() else None
+
+
 def builder_for(writer: Writer) -> str:
     """Choose the installed Keras that is nearest to the writer."""
     if not is_reference_stack():

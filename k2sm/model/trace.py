@@ -21,7 +21,18 @@ from k2sm.model.layout import channels_from_end, channels_to_end
 from k2sm.model.naming import UniqueNames, graph_name
 from k2sm.model.plan import Plan
 from k2sm.model.weights import Weight, WeightFactory, constant_value
-from k2sm.source.description import KERAS3, RETURNED_STATE, TF_KERAS, Call, Layer, Model, Port, leaves, map_leaves
+from k2sm.source.description import (
+    KERAS3,
+    RETURNED_STATE,
+    TF_KERAS,
+    Call,
+    Layer,
+    Model,
+    Port,
+    Writer,
+    leaves,
+    map_leaves,
+)
 
 # Keras has global settings, so one model is built at a time.
 _ONE_BUILD = threading.Lock()
@@ -74,7 +85,7 @@ def trace(plan: Plan, custom_objects: dict[str, Any], trust_code: bool) -> Trace
         scopes.enter_context(kit.keras.utils.custom_object_scope(custom_objects))
         tracer.run_top_level(plan.source.model)
         for layer, built in tracer.built.items():
-            with _blaming(layer):
+            with _blaming(layer, plan.source.writer):
                 bind(layer, built)
     _collect_weights(tracer.trace, weights.created)
     tracer.trace.graph_def = graph.as_graph_def(add_shapes=True)
@@ -111,7 +122,7 @@ def _needed_ops(tensors: list[Any]) -> set[Any]:
 
 
 @contextlib.contextmanager
-def _blaming(layer: Layer) -> Iterator[None]:
+def _blaming(layer: Layer, writer: Writer) -> Iterator[None]:
     try:
         yield
     except K2smError as error:
@@ -122,8 +133,8 @@ def _blaming(layer: Layer) -> Iterator[None]:
     except Exception as error:
         detail = " ".join(str(error).split("Call arguments received")[0].split("Arguments received")[0].split())
         remedy = "If Keras itself runs this model, please report it; --debug shows where it failed."
-        if stack.is_reference_stack():
-            remedy = f"The layer may need a later Keras. {stack.USE_CURRENT_STACK}"
+        if stack.remedy_for_unknown(writer):
+            remedy = f"The layer may need a later Keras. {stack.remedy_for_unknown(writer)}"
         raise K2smError(
             f"Layer '{layer.name}' ({layer.class_name}) cannot be built: {type(error).__name__}: {detail[:600]}", remedy
         ) from error
@@ -195,7 +206,7 @@ class _Tracer:
             return results[leaf.call] if leaf.index is None else leaves(results[leaf.call])[leaf.index]
 
         for call in model.calls:
-            with _blaming(call.layer):
+            with _blaming(call.layer, self.factory.writer):
                 args, kwargs = map_leaves(value, [call.args, call.kwargs])
                 if path is None:
                     results[call] = self._call(call.layer, args, kwargs, None, scope)

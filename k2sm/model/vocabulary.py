@@ -37,6 +37,7 @@ _ACTIVATIONS = re.compile(
 )
 _RUNS_FOREIGN_CODE = ("TFSMLayer", "KerasLayer", "TorchModuleWrapper", "JaxLayer", "FlaxLayer")
 ACTIVATION_KEYS = ("activation", "recurrent_activation", "inner_activation")
+APPLICATION = "application>"  # before the name of a stand-in that a custom object of that name replaces
 TEXT_STEPS = ("lower", "strip_punctuation", "lower_and_strip_punctuation", "whitespace", "character")
 
 
@@ -47,6 +48,8 @@ def is_builtin_layer(class_name: str) -> bool:
 def is_custom(layer: Layer) -> bool:
     """Whether the layer's code has to come from the user."""
     if layer.model or layer.is_operation or layer.class_name in CODE_LAYERS:
+        return False
+    if layer.class_name.startswith(APPLICATION):
         return False
     return ">" in layer.class_name or (layer.has_saved_class and not is_builtin_layer(layer.class_name))
 

@@ -113,12 +113,7 @@ class _Reader:
             # Keras 1: the model starts with whole models, whose layers it counts as its own.
             branches = [self.layer(entry) for entry in first.config.pop("layers")]
             parts = [branch.model or _chain(branch.name, [branch], _input_of(branch)) for branch in branches]
-            merge = Call(first, [[port for part in parts for port in part.outputs]])
-            rest = _chain(name, layers[1:], merge)
-            own = list({id(one): one for part in parts for one in part.layers}.values())
-            inputs = [call for part in parts for call in part.inputs]
-            calls = [call for part in parts for call in part.calls]
-            return Model(name, own + layers, inputs, [*calls, merge, *rest.calls], rest.outputs)
+            return _merged(name, parts, layers)
         start = Call(first) if first.class_name == "InputLayer" else _input_of(first)
         if start.layer.config["shape"] is None:
             shape = config.get("build_input_shape") or build_config.get("input_shape")
@@ -187,6 +182,30 @@ def dtype_name(dtype: Any) -> str | None:
             return f"{config['mode']}_from_{config['source_name']}"
         return str(config.get("name") or dtype["class_name"])
     return None if dtype is None else str(dtype)
+
+
+def _merged(name: str, parts: list[Model], layers: list[Layer]) -> Model:
+    """Join models with `layers[0]`. Each lists the layers that they share, and one first layer means one input."""
+
+    def names(layer: Layer) -> tuple[str, ...]:
+        return tuple(one.name for one in layer.walk())
+
+    own: dict[tuple[str, ...], Layer] = {}
+    inputs: dict[Any, Call] = {}
+    same: dict[Call, Call] = {}
+    for part in parts:
+        for layer in part.layers:
+            own.setdefault(names(layer), layer)
+        for source in part.inputs:
+            reader = next((call.layer for call in part.calls if Port(source, None) in call.ports()), source.layer)
+            same[source] = inputs.setdefault(names(reader), source)
+        for call in part.calls:
+            call.layer = own[names(call.layer)]
+            call.args = map_leaves(lambda port: Port(same.get(port.call, port.call), port.index), call.args)
+    merge = Call(layers[0], [[port for part in parts for port in part.outputs]])
+    rest = _chain(name, layers[1:], merge)
+    calls = [call for part in parts for call in part.calls]
+    return Model(name, [*own.values(), *layers], list(inputs.values()), [*calls, merge, *rest.calls], rest.outputs)
 
 
 def _chain(name: str, layers: list[Layer], start: Call) -> Model:

@@ -13,6 +13,8 @@ from k2sm.source.description import Layer, Model
 from k2sm.source.named_weights import SAME_MODEL
 from k2sm.source.weight_counts import weight_counts
 
+# tf.keras 2.12 and 2.13 reach the layers by this attribute, which lists each that has weights twice.
+_LAYERS_TWICE = "_layer_checkpoint_dependencies"
 _TRAINING_STATE = re.compile(r"_?(optimizer|metrics|compiled?_|loss_tracker)")
 
 
@@ -34,21 +36,30 @@ def _next_name(class_name: str, numbers: Counter[str]) -> str:
 
 
 def assign(model: Model, arrays: dict[str, LazyArray], assets: dict[str, bytes]) -> None:
-    owners = _layers_by_path(model, "", None)
-    kept = {path: array for path, array in arrays.items() if not _TRAINING_STATE.match(path)}
+    kept = {_plain(path): array for path, array in arrays.items() if not _TRAINING_STATE.match(path)}
+    counted_twice: set[str] = set()
+    if any(path.startswith(_LAYERS_TWICE) for path in (*arrays, *assets)):
+        parts = [path.split("/") for path in (*kept, *map(_plain, assets))]
+        counted_twice = {"/".join(path[:end]) for path in parts for end in range(len(path))}
+    owners = _layers_by_path(model, "", counted_twice, None)
     weights = _shares(kept, owners)
     if any(weight_counts(layer) not in (None, (0, 0)) and layer not in weights for layer in owners.values()):
         # Older releases give no number to a shared layer that they have stored already.
-        renumbered = _layers_by_path(model, "", set())
+        renumbered = _layers_by_path(model, "", counted_twice, set())
         if len(renumbered) < len(owners):
             weights = _shares(kept, renumbered, [*owners.values()])
             owners = renumbered
     for layer, stored in weights.items():
         layer.weights = stored
     for path, content in assets.items():
-        owner, inside = _owner(path, owners)
+        owner, inside = _owner(_plain(path), owners)
         if owner:
             owner.assets[inside] = content
+
+
+def _plain(path: str) -> str:
+    """tf.keras on Windows joins with backslashes."""
+    return path.replace("\\", "/").replace(_LAYERS_TWICE, "layers")
 
 
 def _shares(
@@ -70,7 +81,9 @@ def _shares(
     return shares
 
 
-def _layers_by_path(model: Model, prefix: str, seen: set[tuple[str, str]] | None) -> dict[str, Layer]:
+def _layers_by_path(
+    model: Model, prefix: str, counted_twice: set[str], seen: set[tuple[str, str]] | None
+) -> dict[str, Layer]:
     """With `seen`, a layer counts only where its name and class first appear."""
     found = {}
     numbers: Counter[str] = Counter()
@@ -82,19 +95,20 @@ def _layers_by_path(model: Model, prefix: str, seen: set[tuple[str, str]] | None
             seen.add(identity)
         path = f"{prefix}layers/{_next_name(_python_name(layer), numbers)}"
         found[path] = layer
+        if path in counted_twice:
+            _next_name(_python_name(layer), numbers)
         for key, nested in (("", layer), ("layer/", layer.inner.get("layer"))):
             if nested and nested.model:
-                found.update(_layers_by_path(nested.model, f"{path}/{key}", seen))
+                found.update(_layers_by_path(nested.model, f"{path}/{key}", counted_twice, seen))
     return found
 
 
 def _python_name(layer: Layer) -> str:
-    return "GroupedQueryAttention" if layer.class_name == "GroupQueryAttention" else layer.class_name
+    return "GroupedQueryAttention" if layer.class_name == "GroupQueryAttention" else layer.class_name.rpartition(">")[2]
 
 
 def _owner(path: str, owners: dict[str, Layer]) -> tuple[Layer | None, str]:
-    # tf.keras on Windows joins with backslashes, and 2.12 and 2.13 reach the layers by another attribute.
-    parts = path.replace("\\", "/").replace("_layer_checkpoint_dependencies", "layers").split("/")
+    parts = path.split("/")
     for end in range(len(parts) - 1, 1, -1):
         layer = owners.get("/".join(parts[:end]))
         if layer and not layer.model:

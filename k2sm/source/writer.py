@@ -22,8 +22,10 @@ def identify(
         assumptions.append(f"The file records no Keras version; its config is that of {family}.")
     if not backend and family == KERAS1:
         # TensorFlow names a variable after its tensor; Theano does not.
-        backend = "tensorflow" if any(name.endswith(":0") for name in weight_names) else "theano"
-        assumptions.append(f"Keras 1 records no backend; the weight names are those of {backend}.")
+        names = list(weight_names)
+        backend = "theano" if names and not any(name.endswith(":0") for name in names) else "tensorflow"
+        evidence = "the weight names are those of" if names else "with no weights to go by, it is taken to be"
+        assumptions.append(f"Keras 1 records no backend; {evidence} {backend}.")
     backend = backend or "tensorflow"
     if family == STANDALONE and backend not in ("tensorflow", "theano"):
         assumptions.append(f"The backend {backend} is taken to compute as TensorFlow does.")

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from graph_support import evaluate, frozen, ops_after, tf1
-from support import IS_REFERENCE
 
 from k2sm.graph import lowering
 from k2sm.graph.nodes import every_node
+from support import IS_REFERENCE
 
 later_ops = pytest.mark.skipif(IS_REFERENCE, reason="TensorFlow 1.15 cannot make these ops")
 

@@ -7,7 +7,6 @@ import json
 
 import numpy as np
 import pytest
-from support import ROOT
 
 from k2sm import K2smError
 from k2sm.arrays import LazyArray
@@ -15,12 +14,18 @@ from k2sm.model import stack
 from k2sm.model.rules import RULES, apply_rules
 from k2sm.model.rules.rule import Context
 from k2sm.source.description import KERAS3, TF_KERAS, Call, Layer, Model, Port, Writer, input_call
+from support import ROOT
 
 # These only drop settings or refuse, so no report lists them.
-UNREPORTED = {"drop_later_defaults", "drop_training_settings", "refuse_repaired_maths"}
+UNREPORTED = {"drop_later_defaults", "drop_training_settings", "newer_than_installed", "refuse_repaired_maths"}
 LOOKUP = {"num_oov_indices": 1, "oov_token": "[UNK]", "mask_token": None, "output_mode": "int", "vocabulary": ["a"]}
 BINS = {"bin_boundaries": [0.0], "output_mode": "int"}
 RNN = {"return_sequences": False, "return_state": True}
+
+
+@pytest.fixture(autouse=True)
+def latest_keras(monkeypatch):
+    monkeypatch.setattr(stack, "versions", lambda: {"tensorflow": "2.22.1", "keras": "3.16.0"})
 
 
 def layer(class_name, *weights, inner=None, **config):
@@ -112,6 +117,14 @@ def test_a_saved_training_argument_counts_where_predict_obeyed_it(version, is_ra
     assert dropout.kwargs.get("training", False) == is_random
     assert (flip.layer.class_name == "RandomFlip") == is_random
     assert bool(context.assumptions) != is_random
+
+
+def test_an_older_keras_3_than_the_writer_is_reported_and_refuses_what_has_changed(monkeypatch):
+    monkeypatch.setattr(stack, "versions", lambda: {"tensorflow": "2.22.1", "keras": "3.12.4"})
+    assert "older Keras" in ruled((3, 16), layer("Dense")).assumptions[0]
+    assert not ruled((3, 12, 9), layer("Dense")).assumptions
+    with pytest.raises(K2smError, match=r"Keras 3\.16 or later"):
+        ruled((3, 16), layer("Dense", activation="sparsemax"))
 
 
 def test_a_key_is_dropped_only_at_the_value_that_changes_nothing():

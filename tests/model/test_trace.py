@@ -6,12 +6,12 @@ import shutil
 import h5py
 import numpy as np
 import pytest
-from support import IS_REFERENCE, ROOT, assert_serves_predictions, edit_config, edit_weight, layer_entry, normal, saved
 
 import k2sm
 from k2sm.model import stack
 from k2sm.model.layers.behaviours import BEHAVIOURS
 from k2sm.model.rules import masks
+from support import IS_REFERENCE, ROOT, assert_serves_predictions, edit_config, edit_weight, layer_entry, normal, saved
 
 FIXTURES = ROOT / "tests" / "fixtures"
 LAYERS = FIXTURES / "tfkeras-2.15" / "later_layers" / "model.h5"

@@ -105,6 +105,20 @@ def given_mask_ends(kit: Kit, undo: ExitStack) -> None:
     _pass_on(kit, undo, lambda inputs: tf.nest.map_structure(stack.mask_of, inputs))
 
 
+def _fix_recurrent_masking(kit: Kit, undo: ExitStack, passes: bool) -> None:
+    fixed = property(lambda layer: passes, lambda layer, value: None)
+    for name in ("RNN", "Bidirectional", "TimeDistributed"):
+        stack.patch(undo, getattr(kit.keras.layers, name), "supports_masking", fixed)
+
+
+def recurrent_keeps_mask(kit: Kit, undo: ExitStack) -> None:
+    _fix_recurrent_masking(kit, undo, True)
+
+
+def recurrent_ends_mask(kit: Kit, undo: ExitStack) -> None:
+    _fix_recurrent_masking(kit, undo, False)
+
+
 BEHAVIOURS: dict[str, Callable[[Kit, ExitStack], None]] = {
     change.__name__: change
     for change in (
@@ -118,5 +132,7 @@ BEHAVIOURS: dict[str, Callable[[Kit, ExitStack], None]] = {
         attention_averages_masked_rows,
         merges_end_masks,
         given_mask_ends,
+        recurrent_keeps_mask,
+        recurrent_ends_mask,
     )
 }

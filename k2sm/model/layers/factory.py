@@ -69,7 +69,7 @@ class LayerFactory:
             return self._stand_ins[name]
         cls = getattr(self.kit.keras.layers, name, None) if vocabulary.is_builtin_layer(name) else None
         if cls is None:
-            remedy = stack.USE_CURRENT_STACK if stack.is_reference_stack() else "Define it in --custom-objects."
+            remedy = stack.remedy_for_unknown(self.writer) or "Define it in --custom-objects."
             raise K2smError(f"Layer '{layer.name}' is a {name}, which {self.kit.name} does not have.", remedy)
         return cls
 

@@ -8,10 +8,30 @@ from __future__ import annotations
 
 from typing import Any, Callable
 
-from k2sm.model.layers import attention, categories, convolution, images, keras1, lookup, standalone, wrappers
+from k2sm.model.layers import (
+    applications,
+    attention,
+    categories,
+    convolution,
+    images,
+    keras1,
+    lookup,
+    standalone,
+    wrappers,
+)
 from k2sm.model.stack import Kit
 
-_MODULES: tuple[Any, ...] = (attention, categories, convolution, images, keras1, lookup, standalone, wrappers)
+_MODULES: tuple[Any, ...] = (
+    applications,
+    attention,
+    categories,
+    convolution,
+    images,
+    keras1,
+    lookup,
+    standalone,
+    wrappers,
+)
 
 LAYERS: dict[str, Callable[[Kit], Any]] = {name: make for module in _MODULES for name, make in module.LAYERS.items()}
 ACTIVATIONS: dict[str, Callable[[Any], Any]] = {

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from k2sm.errors import K2smError
+from k2sm.model import stack
 from k2sm.model.rules.rule import Context, Rule, is_keras_layer
 from k2sm.source.description import KERAS3, Layer, leaves
 from k2sm.source.topology import dtype_name
@@ -98,7 +99,24 @@ def steps_as_batch(layer: Layer, context: Context) -> bool:
     return True
 
 
+def newer_than_installed(layer: Layer, context: Context) -> bool:
+    context.assume(f"The file is from {context.writer}; the older Keras that is installed is taken to compute alike.")
+    is_masked_attention = layer.class_name in ("Attention", "AdditiveAttention") and context.has_masks()
+    if context.writer.version >= (3, 16) and (is_masked_attention or layer.config.get("activation") == "sparsemax"):
+        raise K2smError(
+            f"Layer '{layer.name}' ({layer.class_name}) computes differently since Keras 3.16.",
+            stack.remedy_for_unknown(context.writer) or "",
+        )
+    return False
+
+
 RULES = (
+    Rule(
+        "newer_than_installed",
+        "A layer whose maths changed after the installed Keras 3 is refused.",
+        newer_than_installed,
+        lambda context: stack.is_older_than(context.writer),
+    ),
     Rule(
         "predict_overrides_training",
         "Up to Keras 3.15, predict() runs every layer with training=False, whatever the file says.",

@@ -6,6 +6,7 @@ from k2sm.model.rules.rule import Context, Rule
 from k2sm.source.description import KERAS3, TF_KERAS, Layer
 
 _MERGES = ("Add", "Subtract", "Multiply", "Average", "Maximum", "Minimum", "Concatenate")
+_RECURRENT = ("RNN", "SimpleRNN", "GRU", "LSTM", "Bidirectional", "FoldedTimeDistributed")
 _MULTI_HEAD = ("MultiHeadAttention", "GroupQueryAttention")
 
 
@@ -46,9 +47,19 @@ RULES = (
     _behaviour(
         "given_mask_ends",
         "Up to Keras 3.10, a layer passes on its input's mask, not one that it is given as an argument.",
-        ("RNN", "SimpleRNN", "GRU", "LSTM", "Bidirectional"),
+        _RECURRENT,
         (3, 4),
         (3, 11),
+    ),
+    _behaviour(
+        "recurrent_keeps_mask",
+        "Up to Keras 3.15, an RNN or TimeDistributed passes the mask on with its sequences.",
+        _RECURRENT,
+        (3,),
+        (3, 16),
+    ),
+    _behaviour(
+        "recurrent_ends_mask", "In Keras 3.16, an RNN or TimeDistributed ends the mask.", _RECURRENT, (3, 16), (3, 17)
     ),
     _behaviour(
         "attention_leaves_masks",

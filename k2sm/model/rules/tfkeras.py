@@ -1,4 +1,4 @@
-"""What files from tf.keras mean."""
+"""What files from tf.keras mean. Some of it holds for Keras 3 as well."""
 
 from __future__ import annotations
 
@@ -12,19 +12,21 @@ from k2sm.model.rules.rule import Context, Rule, is_keras_layer, new_layer
 from k2sm.source.description import KERAS3, TF_KERAS, Call, Layer, Port
 
 _SHARED_VERSION = (2, 2, 4)  # of TensorFlow 1.13 to 2.1
-# Keys that tf.keras 1.15 lacks, with the value at which each changes nothing.
+# Keys that an installed Keras may lack, with the value at which each changes nothing.
 _LATER_DEFAULTS: dict[str, Any] = {
+    **dict.fromkeys(["keepdims", "sparse", "synchronized", "time_major", "use_gate"], False),
+    **dict.fromkeys(["robust_masking", "softmax_robust_masking"], False),
+    **dict.fromkeys(["quantization_config", "sliding_window"]),
     "groups": 1,
-    "keepdims": False,
-    "sparse": False,
-    "time_major": False,
-    "synchronized": False,
-    "robust_masking": False,
-    "softmax_robust_masking": False,
 }
 _ATTENTION_SHAPES = ("query_shape", "key_shape", "value_shape")
 # The first version to have each activation; before it, the name is that of some function that the user chose.
 _ACTIVATION_ADDED = {"swish": (2, 3), "gelu": (2, 4), "mish": (2, 13), "leaky_relu": (2, 6), "relu6": (2, 6)}
+_APPLICATION_KEYS = {
+    "CustomScaleLayer": {"scale"},
+    "LayerScale": {"init_values", "projection_dim"},
+    "StochasticDepth": {"drop_path_rate"},
+}
 # A key that Keras's own layer of each name always saves.
 _TELLING_KEYS = {
     **dict.fromkeys(["Attention", "AdditiveAttention"], "use_scale"),
@@ -38,6 +40,10 @@ _TELLING_KEYS = {
 
 def _is_tf_keras(context: Context) -> bool:
     return context.writer.family == TF_KERAS
+
+
+def _is_tf_keras_or_later(context: Context) -> bool:
+    return context.writer.family in (TF_KERAS, KERAS3)
 
 
 def _is_early(context: Context) -> bool:
@@ -74,6 +80,15 @@ def namesake_is_custom(layer: Layer, context: Context) -> bool:
     return True
 
 
+def application_layers(layer: Layer, context: Context) -> bool:
+    name = layer.class_name.rpartition(">")[2]
+    if set(layer.config) - {"name", "trainable", "dtype"} != _APPLICATION_KEYS.get(name):
+        return False
+    context.assume(f"Unless --custom-objects defines it, {name} is taken to be the layer of keras.applications.")
+    layer.class_name = vocabulary.APPLICATION + name
+    return True
+
+
 def matmul_dot(layer: Layer, context: Context) -> bool:
     if layer.class_name != "Dot":
         return False
@@ -83,12 +98,13 @@ def matmul_dot(layer: Layer, context: Context) -> bool:
 
 
 def batch_renormalization(layer: Layer, context: Context) -> bool:
-    config = layer.config
-    if layer.class_name != "BatchNormalization" or not config.get("renorm") or not layer.weights:
+    config, is_on = layer.config, layer.config.get("renorm")
+    if layer.class_name != "BatchNormalization" or (is_on and (not layer.weights or context.may_train(layer))):
         return False
     layer.config = {key: value for key, value in config.items() if not key.startswith("renorm")}
-    layer.weights = layer.weights[: config["scale"] + config["center"] + 2]
-    return True
+    if is_on:
+        layer.weights = layer.weights[: config["scale"] + config["center"] + 2]
+    return bool(is_on)
 
 
 def virtual_batches(layer: Layer, context: Context) -> bool:
@@ -114,7 +130,7 @@ def batch_norm_variants(layer: Layer, context: Context) -> bool:
 def drop_later_defaults(layer: Layer, context: Context) -> bool:
     if is_keras_layer(layer) and layer.class_name not in ("InputLayer", "GroupNormalization"):
         for key, default in _LATER_DEFAULTS.items():
-            if layer.config.get(key) == default:
+            if key in layer.config and layer.config[key] == default:
                 del layer.config[key]
         if layer.class_name in ("GaussianNoise", "GaussianDropout"):  # an export holds no fixed seed
             layer.config.pop("seed", None)
@@ -227,7 +243,13 @@ RULES = (
         "namesake_is_custom",
         "A layer with the name of one of Keras's, and without its config, is the user's own.",
         namesake_is_custom,
-        lambda context: context.writer.family in (TF_KERAS, KERAS3),
+        _is_tf_keras_or_later,
+    ),
+    Rule(
+        "application_layers",
+        "ConvNeXt and InceptionResNetV2 hold layers that keras.applications defines for itself.",
+        application_layers,
+        lambda context: context.writer.version >= (2, 9),
     ),
     Rule("matmul_dot", "In TensorFlow 1, Dot takes all leading dimensions as the batch.", matmul_dot, _is_tensorflow_1),
     Rule(
@@ -240,7 +262,7 @@ RULES = (
         "batch_renormalization",
         "Renormalisation's further statistics, which differ between releases, serve training alone.",
         batch_renormalization,
-        _is_tf_keras,
+        _is_tf_keras_or_later,
     ),
     Rule(
         "virtual_batches",
@@ -252,7 +274,7 @@ RULES = (
         "drop_later_defaults",
         "A later release's option changes nothing at its default.",
         drop_later_defaults,
-        _is_tf_keras,
+        _is_tf_keras_or_later,
     ),
     Rule(
         "unsaved_interpolation",
