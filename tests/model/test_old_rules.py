@@ -104,3 +104,13 @@ def test_slices_in_another_order_are_not_taken_for_multi_gpu_model(tmp_path):
         tmp_path, "keras-2.2.4-tf-1.12/multi_gpu", "Lambda", lambda layer: layer["config"]["arguments"].update(i=1)
     )
     assert "multi_gpu_wrapper" not in k2sm.inspect(model)["rules"]
+
+
+@pytest.mark.parametrize(("version", "size"), [("1.1.0", [4 + 2, 4 + 4]), ("1.1.1", [4 + 3, 4 + 3])])
+def test_zero_padding_takes_four_numbers_from_keras_1_1_1(tmp_path, version, size):
+    padding = {"name": "pad", "padding": [1, 2, 0, 3], "batch_input_shape": [None, 4, 4, 1], "dim_ordering": "tf"}
+    config = {"class_name": "Sequential", "config": [{"class_name": "ZeroPadding2D", "config": padding}]}
+    with h5py.File(tmp_path / "model.h5", "w") as file:
+        file.attrs.update(keras_version=version, model_config=json.dumps(config), layer_names=[b"pad"])
+        file.create_group("pad")
+    assert k2sm.convert(tmp_path / "model.h5")["outputs"][0]["shape"][1:3] == size

@@ -83,7 +83,7 @@ def argument_names(layer: Layer, context: Context) -> bool:
     if "dim_ordering" in config:
         config["data_format"] = _ORDERINGS[config.pop("dim_ordering")]
     if layer.class_name.startswith("ZeroPadding"):
-        config["padding"] = _padding_pairs(config["padding"], layer.class_name)
+        config["padding"] = _padding_pairs(config["padding"], layer.class_name, context)
     if layer.class_name in ("GRU", "LSTM"):
         config["implementation"] = 2
     layer.class_name = layer.saved_class = _CLASSES.get(layer.class_name, layer.class_name)
@@ -91,7 +91,9 @@ def argument_names(layer: Layer, context: Context) -> bool:
     return True
 
 
-def _padding_pairs(padding: Any, class_name: str) -> Any:
+def _padding_pairs(padding: Any, class_name: str, context: Context) -> Any:
+    if class_name == "ZeroPadding2D" and isinstance(padding, (list, tuple)) and is_before(context, 1, 1, 1):
+        return padding[:2]  # it took four numbers, and used two
     if isinstance(padding, dict):
         sides = ("left", "right") if class_name == "ZeroPadding1D" else ("top", "bottom", "left", "right")
         padding = [padding.get(f"{side}_pad", 0) for side in sides]
