@@ -17,7 +17,13 @@ from k2sm.source.description import KERAS3, TF_KERAS, Call, Layer, Model, Port, 
 from support import ROOT
 
 # These only drop settings or refuse, so no report lists them.
-UNREPORTED = {"drop_later_defaults", "drop_training_settings", "newer_than_installed", "refuse_repaired_maths"}
+UNREPORTED = {
+    "ambiguous_bias",
+    "drop_later_defaults",
+    "drop_training_settings",
+    "newer_than_installed",
+    "refuse_repaired_maths",
+}
 LOOKUP = {"num_oov_indices": 1, "oov_token": "[UNK]", "mask_token": None, "output_mode": "int", "vocabulary": ["a"]}
 BINS = {"bin_boundaries": [0.0], "output_mode": "int"}
 RNN = {"return_sequences": False, "return_state": True}
@@ -138,6 +144,15 @@ def test_an_early_gelu_is_asked_of_the_user(version, name):
     activation = layer("Activation", activation="gelu")
     ruled(version, activation)
     assert activation.config["activation"] == name
+
+
+@pytest.mark.parametrize(("wrapper", "axis"), [("TimeDistributed", -3), ("UsersWrapper", None)])
+def test_channels_are_moved_only_outside_keras_own_wrappers(wrapper, axis):
+    convolution = layer("Conv2D", data_format="channels_first")
+    outer = layer(wrapper, inner={"layer": convolution})
+    ruled((2, 15), outer)
+    assert outer.channel_axis == axis
+    assert convolution.config["data_format"] == ("channels_last" if axis else "channels_first")
 
 
 def test_a_sparse_encoding_that_only_dense_layers_read_is_made_dense():

@@ -107,6 +107,22 @@ def test_channels_first_directions_are_joined_along_the_last_axis(tmp_path):
     assert_serves_predictions(report, model, [normal(2, 2, 3, 4, 4)])
 
 
+@pytest.mark.skipif(IS_REFERENCE, reason="needs Keras 3")
+def test_a_bias_that_keras_3_10_may_have_misplaced_is_refused(tmp_path):
+    keras = stack.load_kit(stack.KERAS_3).keras
+
+    def written_by_3_10(filters):
+        model = keras.Sequential([keras.Input((2, 4)), keras.layers.Conv1D(filters, 1, data_format="channels_first")])
+        with h5py.File(saved(model, tmp_path / f"{filters}.h5"), "r+") as file:
+            file.attrs["keras_version"] = "3.10.0"
+        return model
+
+    written_by_3_10(4)
+    assert "as wide as it has channels" in refusal(tmp_path / "4.h5", tmp_path)
+    model = written_by_3_10(3)
+    assert_serves_predictions(k2sm.convert(tmp_path / "3.h5"), model, [normal(2, 2, 4)])
+
+
 def test_each_mask_rule_has_its_behaviour():
     assert {rule.name for rule in masks.RULES} == set(BEHAVIOURS)
 

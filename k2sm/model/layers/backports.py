@@ -17,7 +17,7 @@ _ALWAYS: dict[str, type[StandIn]] = {
     "Dot": attention.Dot,  # TensorFlow 1's own has been given another name by now
     "EinsumDense": attention.EinsumDense,
     "GroupNormalization": normalization.GroupNormalization,
-    "Identity": images.Identity,
+    "Identity": images.Unchanged,
     "MultiHeadAttention": attention.MultiHeadAttention,
     "Normalization": normalization.Normalization,
     "Rescaling": images.Rescaling,

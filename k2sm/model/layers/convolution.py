@@ -6,6 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from k2sm.errors import K2smError
 from k2sm.model.layers.base import StandIn, finish, layer_class, size_of, sizes
 
 _CONVOLUTION = {
@@ -166,6 +167,22 @@ class ConvLSTM(StandIn):
         return [mask, None, None] if self.options.return_state else mask
 
 
+class UnambiguousBias(StandIn):
+    """Passes a convolution's output on, unless its Keras could have taken the last axis for the channels."""
+
+    defaults = {"convolution": "", "channel_axis": 1}
+
+    def call(self, inputs: Any) -> Any:
+        shape = sizes(inputs.shape)
+        if shape[-1] == shape[self.options.channel_axis] != 1:
+            raise K2smError(
+                f"Layer '{self.options.convolution}' is channels_first with an output as wide as it has channels, "
+                "where Keras 3.7 to 3.15 can add the bias along the width, depending on backend and hardware.",
+                "Load the model in a current Keras, check that it still predicts well, and save it there.",
+            )
+        return inputs
+
+
 class GlobalMaxPooling(StandIn):
     """With `keepdims`."""
 
@@ -188,4 +205,4 @@ class GlobalAveragePooling(GlobalMaxPooling):
         return tf.reduce_sum(inputs * weights, axes, keepdims=True) / tf.reduce_sum(weights, axes, keepdims=True)
 
 
-LAYERS = {body.__name__: layer_class(body) for body in (GroupedConv, ConvTranspose)}
+LAYERS = {body.__name__: layer_class(body) for body in (GroupedConv, ConvTranspose, UnambiguousBias)}

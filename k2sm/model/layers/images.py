@@ -38,10 +38,6 @@ class Unchanged(StandIn):
         return self.as_float(inputs) if self.options.casts else tf.nest.map_structure(tf.identity, inputs)
 
 
-class Identity(Unchanged):
-    keeps_mask = True
-
-
 class Rescaling(StandIn):
     defaults = {"scale": 1.0, "offset": 0.0}
 

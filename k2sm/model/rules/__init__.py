@@ -23,13 +23,7 @@ RULES: tuple[Rule, ...] = (
 
 def apply_rules(context: Context) -> list[str]:
     """Rewrite the model in place, and return the names of the rules that changed it."""
-    applied = []
-    layers = context.model.walk()
-    for rule in RULES:
-        if rule.when(context) and _apply(rule, layers, context):
-            applied.append(rule.name)
-            layers = context.model.walk()
-    return applied
+    return [rule.name for rule in RULES if rule.when(context) and _apply(rule, context.model.walk(), context)]
 
 
 def _apply(rule: Rule, layers: list[Layer], context: Context) -> bool:

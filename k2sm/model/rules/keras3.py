@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import replace
 
 from k2sm.errors import K2smError
 from k2sm.model import stack
-from k2sm.model.rules.rule import Context, Rule, is_keras_layer
+from k2sm.model.rules.rule import Context, Rule, is_keras_layer, new_layer, surround
 from k2sm.source.description import KERAS3, Layer, leaves
 from k2sm.source.topology import dtype_name
 
@@ -92,6 +93,18 @@ def refuse_repaired_maths(layer: Layer, context: Context) -> bool:
     )
 
 
+def ambiguous_bias(layer: Layer, context: Context) -> bool:
+    """Whether it happens depends on a size that only the tracer learns, so a check follows the layer."""
+    core = layer.inner.get("layer", layer)
+    spatial = re.fullmatch(r"(?:Depthwise|Separable)?Conv(\d)D(?:Transpose)?", core.class_name)
+    if not spatial or core.config["data_format"] != "channels_first" or not core.config["use_bias"]:
+        return False
+    if not context.is_held(layer):
+        check = new_layer(layer, "UnambiguousBias", convolution=layer.name, channel_axis=-1 - int(spatial.group(1)))
+        surround(layer, after=[check])
+    return False
+
+
 def steps_as_batch(layer: Layer, context: Context) -> bool:
     if layer.class_name != "TimeDistributed" or context.may_train(layer):  # batch statistics are per step
         return False
@@ -132,5 +145,11 @@ RULES = (
     ),
     Rule("int8_weights", "A layer from quantize('int8') keeps its integer arithmetic.", int8_weights, _is_keras3),
     Rule("refuse_repaired_maths", "A layer that its Keras miscomputed is refused.", refuse_repaired_maths, _is_keras3),
+    Rule(
+        "ambiguous_bias",
+        "Keras 3.7 to 3.15 can add a channels_first bias along a last axis that has the size of the channels.",
+        ambiguous_bias,
+        lambda context: (3, 7) <= context.writer.version < (3, 16) and context.writer.backend == "tensorflow",
+    ),
     Rule("steps_as_batch", "TimeDistributed runs its steps as one batch, not one by one.", steps_as_batch, _is_keras3),
 )

@@ -59,6 +59,8 @@ def _from_cudnn(gates: int, kernel: LazyArray, recurrent: LazyArray, bias: LazyA
 
 def channels_first(layer: Layer, context: Context) -> bool:
     """Have the tracer move the channels to the end and back, outside any wrapper."""
+    if context.is_held(layer):  # by a wrapper that has been moved, or by custom code that has not
+        return False
     parts = _wrapped(layer)
     if parts[0].class_name == "BatchNormalization" and parts[0].config.get("axis") in (1, [1], (1,)):
         if parts[0] in (layer, layer.inner.get("layer")):

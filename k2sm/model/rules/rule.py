@@ -19,6 +19,7 @@ class Context:
     assumptions: list[str] = field(default_factory=list)
     behaviours: set[str] = field(default_factory=set)  # names in k2sm.model.layers.behaviours
     _calls: dict[Layer, list[Call]] | None = None
+    _held: set[Layer] | None = None
     _trained: set[Layer] | None = None
     _answers: dict[Callable[[Layer], bool], bool] = field(default_factory=dict)
 
@@ -47,6 +48,12 @@ class Context:
             called = {call.layer for call in self.every_call() if call.kwargs.get("training")}
             self._trained = {one for outer in called for one in outer.walk()}
         return layer in self._trained
+
+    def is_held(self, layer: Layer) -> bool:
+        """Whether another layer, and not the tracer, calls this one."""
+        if self._held is None:
+            self._held = {inner for one in self.model.walk() for inner in one.inner_layers()}
+        return layer in self._held
 
     def has_any(self, test: Callable[[Layer], bool]) -> bool:
         """Whether any layer passes the test. The first answer stands, so that asking for each layer is cheap."""
