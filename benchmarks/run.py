@@ -47,15 +47,20 @@ class Stack:
         if not path.exists():
             self.folder.mkdir(parents=True, exist_ok=True)
             required(self.python, HERE / "models.py", self.folder, name)
-        path.read_bytes()  # so that no route pays for a cold cache
         return path
 
-    def k2sm(self, path, *options):
+    def start_afresh(self, path):
+        """No export is left, and no route pays for a cold cache. A child's peak memory starts at this process's."""
         shutil.rmtree(self.export, ignore_errors=True)
+        with path.open("rb") as model, open(os.devnull, "wb") as nowhere:
+            shutil.copyfileobj(model, nowhere)
+
+    def k2sm(self, path, *options):
+        self.start_afresh(path)
         return required(self.python, "-m", "k2sm", "convert", path, self.export, "--json", *options)
 
     def peer(self, route, path, *shapes):
-        shutil.rmtree(self.export, ignore_errors=True)
+        self.start_afresh(path)
         return measure(self.python, HERE / "peers.py", route, path, self.export, *shapes)
 
     def conversion_rows(self, name):

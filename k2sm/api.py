@@ -107,7 +107,7 @@ def _convert_file(path: Path, output: Path, options: ConvertOptions, progress: C
         stack.import_tensorflow()
         from k2sm.jobs.exporting import write_export
 
-        facts = write_export(plan, options, {"source_sha256": digest.result(), **settings}, staged, progress)
+        facts = write_export(plan, options, lambda: {"source_sha256": digest.result(), **settings}, staged, progress)
         if _identity(path) != as_found:
             raise K2smError("The file changed during the conversion.", "Convert it again once it is written.")
         return _conversion_report(path, destination.publish(staged), facts, up_to_date=False)

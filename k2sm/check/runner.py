@@ -43,7 +43,7 @@ def with_fixed_draws(graph: FrozenGraph) -> FrozenGraph:
 
 
 class Runner:
-    """A session with the graph's weights in memory. `live_graph` saves importing a graph that is already built."""
+    """A session that is fed the graph's weights. `live_graph` saves importing a graph that is already built."""
 
     def __init__(self, graph: FrozenGraph, live_graph: Any = None, setup: Sequence[tuple[str, dict]] = ()) -> None:
         self.graph = graph
@@ -52,13 +52,23 @@ class Runner:
             self.session = open_session(live_graph if live_graph is not None and seeded is graph else seeded.graph_def)
         except (tf.errors.OpError, ValueError) as error:
             raise RunError(_first_sentence(error)) from error
-        self.weights = {f"{name}:0": array.read() for name, array in graph.weights.items()}
+        self._weights: dict[str, np.ndarray] = {}
         for node, feeds in setup:
             self._run(node, {**self.weights, **feeds})
 
+    @property
+    def weights(self) -> dict[str, np.ndarray]:
+        if not self._weights:
+            self._weights = {f"{name}:0": array.read() for name, array in self.graph.weights.items()}
+        return self._weights
+
+    def release_weights(self) -> None:
+        """Free their memory until a run needs them again."""
+        self._weights = {}
+
     def close(self) -> None:
         self.session.close()
-        self.weights = {}
+        self.release_weights()
 
     def tensor(self, name: str) -> Any:
         return self.session.graph.get_tensor_by_name(name)

@@ -17,7 +17,7 @@ from k2sm.graph.frozen import Endpoint
 from k2sm.graph.session import open_session
 
 _LIGHT_BATCHES = (("unit", 5), ("normal", 16), ("pixel", 3), ("normal", 1))
-_HEAVY_BATCHES = (("unit", 2), ("normal", 1), ("pixel", 2))
+_HEAVY_BATCHES = (("unit", 2), ("normal", 1), ("pixel", 1))
 _HEAVY_INPUT, _HEAVY_WEIGHTS = 20_000, 2_000_000
 # Odd sizes show wrong padding; a U-Net needs multiples of a power of two; deep CNNs need large ones.
 _IMAGE_SIZES = ((21, 35), (32, 64), (96, 128), (256, 384), (4, 8))

@@ -122,6 +122,8 @@ class _Comparison:
             image = image_trial(self.keras.signature.inputs[0], self.image_scaling, self.board.seed)
             trials.attempt(iter([image]), self._run_keras)
         self.board.set_aside = trials.set_aside
+        if not self.may_be_chaotic:  # then Keras is seldom needed again, and one copy of the weights will do
+            self.keras.runner.release_weights()
         for trial in trials.usable:
             self._judge(trial)
         self._look_deeper([trial for trial in trials.usable if trial.recipe])

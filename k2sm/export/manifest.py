@@ -19,7 +19,8 @@ _REQUIRED = ("source_sha256", "options", "versions", "inputs", "outputs")
 
 
 def sha256(path: Path) -> str:
-    digest, chunk = hashlib.sha256(), memoryview(bytearray(2**20))
+    # Large chunks, because a thread that hashes beside an import waits for the interpreter after each.
+    digest, chunk = hashlib.sha256(), memoryview(bytearray(min(path.stat().st_size + 1, 2**24)))
     with path.open("rb", buffering=0) as file:
         for size in iter(lambda: file.readinto(chunk), 0):
             digest.update(chunk[:size])

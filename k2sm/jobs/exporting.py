@@ -33,9 +33,13 @@ from k2sm.options import DEFAULT_SIGNATURE, DEFAULT_TAG, IMAGE_SIGNATURE, Conver
 
 
 def write_export(
-    plan: Plan, options: ConvertOptions, origin: dict[str, Any], staged: Path, progress: Callable[[str], None]
+    plan: Plan,
+    options: ConvertOptions,
+    origin: Callable[[], dict[str, Any]],
+    staged: Path,
+    progress: Callable[[str], None],
 ) -> dict[str, Any]:
-    """Write, verify and describe an export. `origin` says what it is made from."""
+    """Write, verify and describe an export. `origin` says what it is made from, once that is hashed."""
     progress("Building the model")
     traced, keys = build(plan, options)
     captured = capture(traced, options.signature or DEFAULT_SIGNATURE, *keys)
@@ -44,7 +48,7 @@ def write_export(
     shaped = quantize(optimised, options.quantize) if options.quantize else optimised
     shaped = add_image_signature(shaped, options.image_input) if options.image_input else shaped
     graph = make_portable(writing.with_init_node(shaped), is_bare=options.format == "graph-def")
-    facts = {**origin, **_describe(plan, traced, captured, graph, options)}
+    facts = {**origin(), **_describe(plan, traced, captured, graph, options)}
     facts["tensorflow_1_15"] = _fitness_for_1_15(graph, shaped, traced, options)
 
     progress("Writing")

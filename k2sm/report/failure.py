@@ -12,7 +12,7 @@ def failure_report(error: BaseException) -> dict[str, Any]:
         known = error
     elif isinstance(error, MemoryError):
         known = K2smError(
-            "There is not enough memory.", "Verification needs two copies of the weights; --no-verify, one."
+            "There is not enough memory.", "Verification holds up to two copies of the weights; try --no-verify."
         )
     else:
         detail = " ".join(str(error).split())[:500]
