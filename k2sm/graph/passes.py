@@ -15,6 +15,7 @@ from k2sm.graph.constants import fold_constants, fold_static_shapes
 from k2sm.graph.frozen import FrozenGraph
 from k2sm.graph.inlining import inline_calls
 from k2sm.graph.lowering import LOWERINGS
+from k2sm.graph.padding import fold_padding
 
 PASSES = (
     sort_nodes,
@@ -27,6 +28,7 @@ PASSES = (
     remove_identities,  # the folds look at direct neighbours only
     fold_static_shapes,
     fold_constants,  # leaves an arithmetic BatchNorm as one scale and one shift
+    fold_padding,
     split_fused_batch_norms,
     remove_dead_nodes,  # a dead reader would make a kernel look shared
     fold_into_kernels,

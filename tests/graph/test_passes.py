@@ -1,6 +1,10 @@
+import math
+
 import pytest
 import tensorflow as tf
 from graph_support import evaluate, frozen, ops_after, tf1
+from hypothesis import example, given
+from hypothesis import strategies as st
 
 from k2sm.graph.branches import pin_learning_phase, take_constant_branches
 from k2sm.graph.cleanup import (
@@ -14,6 +18,7 @@ from k2sm.graph.compatibility import obstacles_on_1_15
 from k2sm.graph.constants import fold_constants, fold_static_shapes
 from k2sm.graph.inlining import inline_calls
 from k2sm.graph.nodes import every_node
+from k2sm.graph.padding import fold_padding
 from k2sm.graph.portable import make_portable
 
 
@@ -103,6 +108,21 @@ def test_fixed_dimensions_are_folded_and_the_batch_is_not():
     graph = frozen(lambda x, weight: tf.reshape(x, [tf.shape(x)[0], tf.shape(x)[1] * tf.shape(x)[2], -1]))
     ops = ops_after(graph, fold_static_shapes, fold_constants)
     assert (ops["Shape"], ops["Mul"]) == (1, 0)
+
+
+@given(st.integers(4, 7), st.integers(1, 4), st.integers(1, 3), st.integers(0, 1), st.integers(0, 2), st.booleans())
+@example(6, 3, 2, 0, 1, True)
+@example(7, 3, 2, 1, 1, False)
+@example(6, 3, 2, 1, 1, False)
+def test_only_the_padding_that_same_would_add_is_folded(size, width, stride, before, after, is_depthwise):
+    def build(x, weight):
+        convolve = tf.nn.depthwise_conv2d if is_depthwise else tf.nn.conv2d
+        padded = tf.pad(x, [[0, 0], [before, after], [before, after], [0, 0]])
+        return convolve(padded, weight(width, width, 3, 2), [1, stride, stride, 1], "VALID")
+
+    needed = max((math.ceil(size / stride) - 1) * stride + width - size, 0)
+    is_same = (before, after) == (needed // 2, math.ceil(needed / 2))
+    assert ops_after(frozen(build, (None, size, size, 3)), fold_padding)["Pad"] == (not is_same)
 
 
 def test_defaults_devices_and_seeds_are_stripped_in_functions_too():
