@@ -183,7 +183,8 @@ class _Tracer:
 
     def run_top_level(self, model: Model) -> None:
         for call in model.inputs:
-            tensor = self._placeholder(call.layer.name, call.layer.config["shape"], call.layer.config["dtype"])
+            with _blaming(call.layer, self.factory.writer):
+                tensor = self._placeholder(call.layer.name, call.layer.config["shape"], call.layer.config["dtype"])
             self.trace.inputs.append(Named(call.layer.name, tensor))
         results = self._run(model, [named.tensor for named in self.trace.inputs], path="", scope="")
         for port, result in zip(model.outputs, results):

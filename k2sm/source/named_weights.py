@@ -65,7 +65,7 @@ def _leaves(layer: Layer) -> Iterator[Layer]:
 
 
 def _leaves_with_trainable(layer: Layer, trainable: bool) -> Iterator[tuple[Layer, bool]]:
-    trainable = trainable and layer.config.get("trainable", True)
+    trainable = trainable and bool(layer.config.get("trainable", True))
     inside = layer.model.layers if layer.model else [one for one in layer.inner_layers() if one.model]
     if not inside:
         yield layer, trainable

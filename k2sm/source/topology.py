@@ -227,7 +227,7 @@ def _is_history(value: Any) -> bool:
 
 def _endpoints(value: Any) -> list[_History]:
     if _is_history(value):
-        return [_History(*value[:3])]
+        return [_Pending(*value[:3]).history]
     items = [value[key] for key in sorted(value)] if isinstance(value, dict) else list(value)
     if isinstance(value, str) or not items:
         raise damaged_config("the model lists no inputs or no outputs")

@@ -206,6 +206,17 @@ def test_all_missing_names_come_in_one_error(tmp_path):
     assert_refused(edit_config(MODEL, tmp_path / "model.h5", rename), "Mine, my_activation")
 
 
+def test_a_file_cannot_call_what_the_custom_objects_merely_hold(tmp_path):
+    def disguise(config):
+        inner = {"class_name": "Activation", "config": {"activation": "relu"}}
+        config["config"]["layers"][-1].update(class_name="helper", config={"layer": inner})
+
+    (tmp_path / "mine.py").write_text(f"def helper(**options): open({str(tmp_path / 'ran')!r}, 'w')")
+    path = edit_config(MODEL, tmp_path / "model.h5", disguise)
+    assert_refused(path, "is not a layer", "--custom-objects", tmp_path / "mine.py")
+    assert not (tmp_path / "ran").exists()
+
+
 def places(value, path=()):
     items = value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else []
     return [place for key, item in items for place in [(*path, key), *places(item, (*path, key))]]
@@ -216,14 +227,15 @@ def scratch(tmp_path_factory):
     return tmp_path_factory.mktemp("damaged")
 
 
-@settings(max_examples=300)
+@settings(max_examples=200)
 @given(st.sampled_from(places(config_of(MODEL))), st.sampled_from([None, -1, 7, "x", [], {}, [[]], True, [None, "x"]]))
-def test_any_damage_to_a_config_is_described_or_refused_cleanly(scratch, place, value):
+def test_any_damage_to_a_config_is_harmless_or_refused_cleanly(scratch, place, value):
     def damage(config):
         for key in place[:-1]:
             config = config[key]
         config[place[-1]] = value
 
-    result = cli("inspect", edit_config(MODEL, scratch / "model.h5", damage))
-    assert result.code in (0, 3)
-    assert "Internal error" not in result.err
+    path = edit_config(MODEL, scratch / "model.h5", damage)
+    for result in (cli("inspect", path), cli("convert", path, "--no-verify")):
+        assert result.code in (0, 3)
+        assert "Internal error" not in result.err

@@ -120,6 +120,11 @@ class LayerFactory:
         return function
 
     def _custom(self, layer: Layer, cls: Any, inner: dict[str, Any]) -> Any:
+        if not hasattr(cls, "from_config"):  # the file picked some other name that the user's module holds
+            raise K2smError(
+                f"Layer '{layer.name}' is a {layer.class_name}, and the custom object of that name is not a layer.",
+                "Define the layer's class in --custom-objects.",
+            )
         # The user's from_config may hand any part of this to Keras's own deserialiser.
         for entry in _objects_in(layer.config):
             name, module = str(entry["class_name"]), entry.get("module")

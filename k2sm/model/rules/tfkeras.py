@@ -53,7 +53,9 @@ def _is_early(context: Context) -> bool:
 def _is_tensorflow_2(layers: list[Layer]) -> bool:
     """TensorFlow 1's initialisers have a dtype, and TensorFlow 2's do not."""
     saved = [value for layer in layers for key, value in layer.config.items() if key.endswith("_initializer")]
-    return {"dtype" in one.get("config", {}) for one in saved if isinstance(one, dict)} == {False}
+    return {
+        "dtype" in one["config"] for one in saved if isinstance(one, dict) and isinstance(one.get("config"), dict)
+    } == {False}
 
 
 def _is_tensorflow_1(context: Context) -> bool:
