@@ -7,9 +7,9 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import ROOT, SAMPLES
 
 import k2sm
+from support import ROOT, SAMPLES
 
 BUILD_FILES = (".gitignore", "LICENSE", "README.md", "pyproject.toml", "setup.cfg", "setup.py")
 PIP = (sys.executable, "-m", "pip")

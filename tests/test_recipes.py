@@ -8,12 +8,12 @@ import shutil
 import subprocess
 import sys
 
-import c_loader
 import numpy as np
 import tensorflow as tf
-from support import ROOT, SAMPLES
 
+import c_loader
 import k2sm
+from support import ROOT, SAMPLES
 
 RECIPES = (ROOT / "docs" / "recipes.md").read_text(encoding="utf-8")
 

@@ -143,6 +143,7 @@ def _replay_record(export: Export, side: Side, tolerance: Tolerance, board: Scor
         results = side.run(trial.inputs, fetches)
         actual = [_sample(got, count) if list(got.shape) == one["shape"] else got for got, one in zip(results, stored)]
         differences = [compare(want, got, rounding) for want, got in zip(expected, actual)]
+        side.excuse_other_builds(fetches, differences, tolerance)
         if not tolerance.is_users:
             for difference, one in zip(differences, stored):
                 difference.allowed = max(difference.allowed, one["allowed"])

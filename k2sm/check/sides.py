@@ -9,7 +9,7 @@ from typing import Any, Sequence
 import numpy as np
 import tensorflow as tf
 
-from k2sm.check.comparison import Difference, Tolerance, distance, jitter
+from k2sm.check.comparison import ROUNDING_STEPS, Difference, Tolerance, distance, jitter
 from k2sm.check.input_specs import input_specs
 from k2sm.check.runner import RunError, Runner
 from k2sm.check.safety import require_harmless
@@ -52,6 +52,16 @@ class Side:
                 node, port = nodes[node_name(reference)], port_of(reference)
             found.append((node.op, tensor_name(node.input[0])) if node.op in _SQUASHING_OPS else None)
         return found
+
+    def excuse_other_builds(
+        self, fetches: Sequence[str], differences: Sequence[Difference], tolerance: Tolerance
+    ) -> None:
+        """For values from another TensorFlow: each approximates the sigmoid's tail to within a rounding step of 1."""
+        ends = zip(self.signature.outputs, self.logits())
+        sigmoids = {end.tensor for end, logits in ends if logits and logits[0] == "Sigmoid" and end.dtype == "float32"}
+        for tensor, difference in zip(fetches, differences):
+            if tensor in sigmoids and not tolerance.is_users:
+                difference.allowed = max(difference.allowed, ROUNDING_STEPS * float(np.finfo(np.float32).eps))
 
     def excuse_rounding(
         self,

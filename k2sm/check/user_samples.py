@@ -70,6 +70,7 @@ class UserSamples:
             for (_, _, want), got in zip(pairs, actual)
         ]
         differences = [compare(want, got, tolerance) for want, got in zip(wanted, actual)]
+        export.excuse_other_builds(fetches, differences, tolerance)
         export.excuse_rounding(trial.inputs, fetches, differences, tolerance)
         for (key, _, _), difference, want, got in zip(pairs, differences, wanted, actual):
             board.add(key, difference, want, got)

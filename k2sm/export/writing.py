@@ -71,7 +71,7 @@ def write_graph(path: Path, graph: FrozenGraph, meta_graph: Any, as_text: bool) 
     chunks = _text(graph, meta_graph) if as_text else _binary(graph, meta_graph)
     digest = hashlib.sha256()
     with path.open("wb") as file, ThreadPoolExecutor(1) as hasher:
-        hashing = hasher.submit(int)
+        hashing = hasher.submit(digest.update, b"")
         for chunk in chunks:
             hashing.result()
             if len(chunk) < _CHUNK_BYTES // 8:

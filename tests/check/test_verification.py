@@ -135,7 +135,9 @@ def test_the_replay_record_is_bounded_and_still_sees_a_fault(keras, tmp_path):
     assert not k2sm.verify(export)["passed"]
 
 
-@pytest.mark.parametrize("export", sorted((ROOT / "tests" / "fixtures" / "exports").glob("*/*")), ids=str)
+@pytest.mark.parametrize(
+    "export", sorted((ROOT / "tests" / "fixtures" / "exports").glob("*/*")), ids=lambda path: path.name
+)
 def test_stored_exports_of_either_stack_replay(export):
     report = k2sm.verify(export)
     assert report["passed"]

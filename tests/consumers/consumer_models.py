@@ -7,6 +7,7 @@ from pathlib import Path
 import keras
 import numpy as np
 import tf_keras
+
 from support import SAMPLES, predict, saved
 
 SAMPLE_FILES = {"cnn": "shapes.h5", "rnn": "sentiment.h5", "multi": "housing.h5"}

@@ -1,7 +1,8 @@
 """Call a signature of an export with its inputs by key, and get its outputs by key."""
 
-import c_loader
 import tensorflow as tf
+
+import c_loader
 
 
 def through_c_loader(path, signature, feeds):

@@ -3,8 +3,9 @@
 import numpy as np
 import tensorflow as tf
 from loaders import through_c_loader
-from support import predict
 from tensorflow_serving.apis import prediction_log_pb2
+
+from support import predict
 
 MAX_RECORDS = 1000  # Serving refuses a longer file
 

@@ -10,6 +10,7 @@ import pytest
 import tensorflow as tf
 from consumer_models import KINDS, WRITERS
 from loaders import through_c_loader, through_saved_model_load
+
 from support import meta_graph_of, predict
 
 

@@ -8,11 +8,11 @@ import random
 import struct
 
 import pytest
-from support import ROOT, python
 
 from k2sm.lambdas import Untranslatable, check_code_layer, read_lambda, replacement_names
 from k2sm.lambdas.opcodes import VERSIONS
 from k2sm.source.description import Layer
+from support import ROOT, python
 
 BYTECODE = json.loads(gzip.decompress((ROOT / "tests/fixtures/lambdas/bytecode.json.gz").read_bytes()))
 SOURCES = {

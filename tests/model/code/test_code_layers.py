@@ -9,7 +9,6 @@ import runpy
 import numpy as np
 import pytest
 import tensorflow as tf
-from support import IS_REFERENCE, ROOT, assert_serves_predictions, fresh, normal, saved, served
 
 import k2sm
 from k2sm.errors import K2smError
@@ -19,6 +18,7 @@ from k2sm.model.code import build_code_layer
 from k2sm.model.code.dialect import Dialect
 from k2sm.model.code.evaluation import as_function, resolve
 from k2sm.source.description import KERAS1, KERAS3, STANDALONE, TF_KERAS, Layer, Writer
+from support import IS_REFERENCE, ROOT, assert_serves_predictions, fresh, normal, saved, served
 
 FIXTURES = ROOT / "tests/fixtures/lambdas"
 BYTECODE = json.loads(gzip.decompress((FIXTURES / "bytecode.json.gz").read_bytes()))
