@@ -23,7 +23,7 @@ def rules_page():
         "# Rules",
         "",
         "The same config has meant different things in different releases of Keras. Each rule below restores what the",
-        "writer of a file meant. They apply in this order, on both stacks, and a report lists those that changed a model.",
+        "writer of a file meant. They apply in this order, on both stacks. A report lists those that changed a model.",
         "",
         "| Rule | What it knows |",
         "|---|---|",
