@@ -47,7 +47,8 @@ class GroupedCommand(click.Command):
 
 
 def _option(names: str, text: str, metavar: str | None = None, **rest: Any) -> click.Option:
-    return click.Option(names.split(), help=text, metavar=metavar, is_flag=metavar is None, **rest)
+    # With is_flag=False, click would make the value optional, and take "-1to1" for another option.
+    return click.Option(names.split(), help=text, metavar=metavar, is_flag=None if metavar else True, **rest)
 
 
 def _choice(name: str, text: str, choices: Sequence[str], metavar: str | None = None, **rest: Any) -> click.Option:

@@ -69,6 +69,8 @@ def test_quick_answers_never_import_tensorflow(tmp_path):
         ("--atol nan", "finite"),
         ("--quantize int4", "int8"),
         ("--nonsense", "--nonsense"),
+        ("--rtol", "requires an argument"),
+        ("--image-input -1to1 --format graph-def", "no signatures"),
     ],
 )
 def test_wrong_usage_says_why_in_json_too(tmp_path, options, reason):
