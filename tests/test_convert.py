@@ -13,6 +13,7 @@ from support import (
     assert_serves_predictions,
     contents,
     edit_config,
+    fresh,
     meta_graph_of,
     normal,
     predict,
@@ -111,6 +112,16 @@ def test_masked_recurrent_layers_match_predict(each_keras, tmp_path):
     report = k2sm.convert(saved(model, tmp_path / "model.h5"))
     assert not report["random"]
     assert_serves_predictions(report, model, [np.int32([[1, 5, 8, 0, 0], [0, 2, 3, 4, 7]])])
+
+
+@pytest.mark.skipif(IS_REFERENCE, reason="only Keras 3 picks its ops by the devices that it sees")
+def test_a_gpu_in_the_callers_process_changes_nothing(tmp_path, monkeypatch):
+    keras = fresh("keras")
+    path = saved(keras.Sequential([keras.Input((4, 3)), keras.layers.LSTM(2)]), tmp_path / "model.h5")
+    k2sm.convert(path, tmp_path / "without")
+    monkeypatch.setattr(tf.config, "list_logical_devices", lambda device_type=None: ["GPU"])
+    k2sm.convert(path, tmp_path / "with")
+    assert contents(tmp_path / "with") == contents(tmp_path / "without")
 
 
 def test_several_inputs_and_outputs_keep_their_names_and_order(each_keras, tmp_path):

@@ -143,6 +143,8 @@ def building(kit: Kit, floatx: str) -> Iterator[None]:
             patch(undo, utilities, "is_subclassed", lambda one: is_subclassed(one) and one.__module__[:5] != "k2sm.")
         if kit.name == KERAS_3:
             _isolate_keras3_state(kit, undo)
+            # Its RNNs would pick cuDNN's ops if the caller's process sees a GPU.
+            patch(undo, importlib.import_module("keras.src.backend.tensorflow.rnn"), "_is_gpu_available", lambda: False)
         for method in ("add_loss", "add_metric", "add_update"):
             if hasattr(kit.keras.layers.Layer, method):
                 for base in _layer_bases(kit):
