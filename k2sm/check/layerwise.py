@@ -15,7 +15,7 @@ from k2sm.check.runner import RunError
 from k2sm.check.sides import Side
 from k2sm.graph.batch_norm import LINEAR_OPS
 from k2sm.graph.capture import is_layer_output, layer_output_name
-from k2sm.graph.nodes import ancestors, consumers, node_name
+from k2sm.graph.nodes import ancestors, data_inputs, node_name, tensor_name
 from k2sm.model.naming import graph_name
 from k2sm.model.trace import LayerOutput
 
@@ -49,18 +49,18 @@ class Layerwise:
 
     def _scope_exits(self) -> dict[str, list[str]]:
         """For each name in a path, the tensors that leave a scope of that name."""
-        needed = ancestors(self.nodes, [output.tensor for output in self.export.signature.outputs])
-        readers = consumers(self.nodes[name] for name in needed)
-        exits = defaultdict(list)
-        for name, node in self.nodes.items():
-            parts = name.split("/") if name in needed and node.op not in _NOT_A_RESULT else []
-            for depth, part in enumerate(parts[:-1], 1):
-                prefix = "/".join(parts[:depth]) + "/"
-                if not readers[name] or any(not reader.name.startswith(prefix) for reader in readers[name]):
+        outputs = [output.tensor for output in self.export.signature.outputs]
+        edges = [("", tensor) for tensor in outputs]
+        edges += [(name, one) for name in ancestors(self.nodes, outputs) for one in data_inputs(self.nodes[name])]
+        exits = defaultdict(set)
+        for reader, reference in edges:
+            scopes = reference.split("/")[:-1] if self.nodes[node_name(reference)].op not in _NOT_A_RESULT else []
+            for depth, scope in enumerate(scopes, 1):
+                if not reader.startswith("/".join(scopes[:depth]) + "/"):
                     # TensorFlow numbers a scope that is opened again.
-                    for spelling in {part, re.sub(r"_\d+$", "", part)}:
-                        exits[spelling].append(f"{name}:0")
-        return exits
+                    for spelling in (scope, re.sub(r"_\d+$", "", scope)):
+                        exits[spelling].add(tensor_name(reference))
+        return {scope: sorted(tensors) for scope, tensors in exits.items()}
 
     def _taps(self, skipped: set[str]) -> list[Tap]:
         taps = []

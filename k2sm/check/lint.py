@@ -14,7 +14,7 @@ from k2sm.graph.batch_norm import FUSED_BATCH_NORMS
 from k2sm.graph.branches import is_learning_phase
 from k2sm.graph.compatibility import obstacles_on_1_15
 from k2sm.graph.frozen import FrozenGraph
-from k2sm.graph.inlining import inline_calls
+from k2sm.graph.inlining import demands_xla, inline_calls
 from k2sm.graph.lowering import is_channels_first
 from k2sm.graph.nodes import (
     RANDOM_OPS,
@@ -132,8 +132,8 @@ def _graph_findings(original: FrozenGraph) -> Iterator[dict[str, str]]:
         "nchw": ("Kernels take channels first", [n for n in used if is_channels_first(n) and n.op != "BiasAdd"]),
         "xla_only": (
             "Calls must be compiled by XLA",
-            [n for n in every_node(original.graph_def) if _demands_xla(n) or n.op.startswith("Xla")]
-            or [function.signature for function in functions if _demands_xla(function)],
+            [n for n in every_node(original.graph_def) if demands_xla(n) or n.op.startswith("Xla")]
+            or [function.signature for function in functions if demands_xla(function)],
         ),
         "uninitialised_table": (
             "A lookup table is never filled",
@@ -160,7 +160,3 @@ def _is_training_op(node: Node) -> bool:
 def _is_pinned(node: Node) -> bool:
     """Every host has a CPU, and savers pin their own nodes to it."""
     return bool(node.device) and node.device.upper().replace("DEVICE:", "") not in ("/CPU:0", "/CPU:*")
-
-
-def _demands_xla(holder: Any) -> bool:
-    return "_XlaMustCompile" in holder.attr and holder.attr["_XlaMustCompile"].b

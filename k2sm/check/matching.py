@@ -6,7 +6,7 @@ import contextlib
 from typing import Any, Sequence
 
 from k2sm.check.sides import Side, choose, open_export
-from k2sm.errors import UsageError
+from k2sm.errors import K2smError, UsageError
 from k2sm.export.keys import Keys
 from k2sm.export.reading import Export
 from k2sm.graph.capture import endpoint_of
@@ -26,6 +26,11 @@ def export_side(
 ) -> Side:
     meta_graph, name = choose(export, options.tags, options.signature)
     offered = meta_graph.graph.signatures[name]
+    if trace.state_inputs and export.manifest is None and len(offered.inputs) == len(trace.inputs):
+        raise K2smError(
+            "The model is stateful and this export keeps its state inside, so its calls cannot be compared one by one.",
+            "Convert the model with k2sm, which makes the state inputs and outputs.",
+        )
     outputs = offered.outputs
     if export.format == "graph-def" and export.manifest is None:
         outputs = _graph_def_outputs(keras, meta_graph.graph.nodes(), outputs, options.output_key)

@@ -146,7 +146,7 @@ def open_export(export: Export, meta_graph: MetaGraph, outputs: Sequence[str]) -
     inputs = [end.tensor for signature in graph.signatures.values() for end in signature.inputs]
     try:
         # TensorFlow 2 exports keep their layers inside functions, where nothing can look at them.
-        graph = inline_calls(graph)
+        graph = inline_calls(graph, keep_xla=True)
         require_harmless(graph, roots, saver.filename_tensor_name if has_checkpoint else None)
         nodes = graph.nodes()
         needed = ancestors(nodes, roots + inputs)

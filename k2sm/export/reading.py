@@ -43,7 +43,6 @@ class MetaGraph:
     graph: FrozenGraph
     methods: dict[str, str] = field(default_factory=dict)
     saver: Any = None
-    assets: dict[str, str] = field(default_factory=dict)  # tensor to file name
 
 
 @dataclass
@@ -179,8 +178,7 @@ def _meta_graph(proto: Any, contents: list[tuple[int, Content]], record: dict[st
             methods[name] = definition.method_name
     graph = replace(_with_lazy_weights(proto.graph_def, contents), signatures=signatures, initializers=initializers)
     saver = proto.saver_def if proto.HasField("saver_def") else None
-    assets = {asset.tensor_info.name: asset.filename for asset in proto.asset_file_def}
-    return MetaGraph(list(proto.meta_info_def.tags), graph, methods, saver, assets)
+    return MetaGraph(list(proto.meta_info_def.tags), graph, methods, saver)
 
 
 def _endpoints(infos: Any, recorded: list[dict[str, Any]]) -> list[Endpoint]:

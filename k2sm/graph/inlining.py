@@ -13,8 +13,8 @@ _CALLS = ("PartitionedCall", "StatefulPartitionedCall")
 _MAX_NODES = 2_000_000
 
 
-def inline_calls(graph: FrozenGraph) -> FrozenGraph:
-    """Inline every call, among them those that only XLA may run.
+def inline_calls(graph: FrozenGraph, keep_xla: bool = False) -> FrozenGraph:
+    """Inline every call, among them, unless they are to be kept, those that only XLA may run.
 
     Before:  y = PartitionedCall(x, f)
     After:   y/... = the nodes of f;  y = Identity, or IdentityN, of its results
@@ -27,13 +27,17 @@ def inline_calls(graph: FrozenGraph) -> FrozenGraph:
     pending = list(reversed(graph.graph_def.node))
     while pending:
         node = pending.pop()
-        if node.op in _CALLS:
+        if node.op in _CALLS and not (keep_xla and demands_xla(node)):
             pending += reversed(_body(node, library[node.attr["f"].func.name], library))
         else:
             done.append(node)
         if len(done) + len(pending) > _MAX_NODES or len(node.name) > 10_000:
             raise K2smError("The graph's functions call each other without end.")
     return graph.with_nodes(done)
+
+
+def demands_xla(node_or_function: Any) -> bool:
+    return "_XlaMustCompile" in node_or_function.attr and node_or_function.attr["_XlaMustCompile"].b
 
 
 def _body(call: Node, function: Any, library: dict[str, Any]) -> list[Node]:

@@ -33,7 +33,8 @@ class Writer:
     def __str__(self) -> str:
         if not self.version:
             return f"{self.family} on {self.backend}"
-        return f"{self.family.split()[0]} {'.'.join(map(str, self.version))} on {self.backend}"
+        suffix = "-tf" if self.family == TF_KERAS and self.version < (2, 4) else ""
+        return f"{self.family.split()[0]} {'.'.join(map(str, self.version))}{suffix} on {self.backend}"
 
 
 @dataclass(eq=False)

@@ -87,5 +87,5 @@ def _not_a_model(head: bytes) -> K2smError:
     if head.startswith(b"\x1f\x8b"):
         return K2smError("This is a gzip archive.", "Unpack it first.")
     return K2smError(
-        "This is neither an HDF5 file nor a .keras archive.", "Give a file that Keras's model.save() wrote."
+        "This is neither a Keras file nor a TensorFlow graph.", "Give a file that Keras's model.save() wrote."
     )

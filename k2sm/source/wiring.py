@@ -57,7 +57,7 @@ def _output_of(model: Model, name: str) -> Port:
     found = [calls for path, calls in paths if path == name]
     found = found or [calls for _, calls in paths if calls[-1].layer.name == name]
     if not found:
-        close = difflib.get_close_matches(name, [path for path, _ in paths])
+        close = difflib.get_close_matches(name, list(dict.fromkeys(calls[-1].layer.name for _, calls in paths)))
         hint = f"Did you mean {' or '.join(close)}?" if close else "`k2sm inspect` lists the layers."
         raise UsageError(f"The model has no layer named '{name}'.", hint)
     if len(found) > 1:

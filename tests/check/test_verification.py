@@ -194,6 +194,13 @@ def test_other_tools_exports_are_verified_and_their_faults_located(each_keras, t
         assert k2sm.verify(faulty, export)["first_diverging_layer"] == "hidden"
 
 
+def test_another_tools_export_that_hides_its_state_is_refused_and_not_failed(keras, tmp_path):
+    model = keras.Sequential([keras.layers.SimpleRNN(2, stateful=True, batch_input_shape=(1, 3, 2))])
+    graph = write_graph_def(tmp_path / "graph.pb", lambda: tf.tanh(tf1.placeholder(tf.float32, [1, 3, 2])))
+    with pytest.raises(k2sm.K2smError, match="stateful"):
+        k2sm.verify(saved(model, tmp_path / "model.h5"), graph)
+
+
 def write_graph_def(path, build):
     with tf.Graph().as_default() as graph:
         build()
