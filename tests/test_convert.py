@@ -156,7 +156,11 @@ def test_the_caller_carries_a_stateful_models_state(keras, tmp_path):
         np.testing.assert_allclose(output, predict(model, [x])[0], atol=1e-6)
 
 
-@pytest.mark.parametrize("build", [convnet, recurrent])
+def flattened(keras):
+    return keras.Sequential([keras.layers.Flatten(input_shape=(2, 3)), keras.layers.Dense(2)])
+
+
+@pytest.mark.parametrize("build", [convnet, recurrent, flattened])
 def test_the_same_file_gives_the_same_bytes_and_no_path(each_keras, tmp_path, build):
     path = saved(build(each_keras), tmp_path / "model.h5")
     k2sm.convert(path, tmp_path / "first")

@@ -108,7 +108,7 @@ def _describe(
         "outputs": [asdict(end) for end in graph.signature.outputs],
         "state_inputs": len(traced.state_inputs),
         "nodes": {"before": len(captured.graph_def.node), "after": len(graph.graph_def.node)},
-        "bytes": {"before": writing.graph_bytes(captured), "after": writing.graph_bytes(graph)},
+        "bytes": {"before": writing.graph_bytes(make_portable(captured)), "after": writing.graph_bytes(graph)},
     }
 
 

@@ -14,6 +14,8 @@ import sys
 from dataclasses import dataclass
 from typing import Any, Iterator
 
+import numpy as np
+
 from k2sm.errors import K2smError
 from k2sm.source.description import KERAS3, TF_KERAS, Writer
 
@@ -123,6 +125,9 @@ def building(kit: Kit, floatx: str) -> Iterator[None]:
             change = getattr(backend, f"set_{setting}")
             undo.callback(change, getattr(backend, setting)())
             change(value)
+        # keras 2.3 ends some names in a random number, and the same file must give the same bytes.
+        undo.callback(np.random.set_state, np.random.get_state())
+        np.random.seed(0)
         if kit.name == KERAS_2_3:
             _route_variables_through_creator(kit, undo)
         if kit.name in (TF_KERAS_2, KERAS_3):
