@@ -129,11 +129,8 @@ class OldImports:
         keras = self.kit.keras
         area = parts[0] if parts else ""
         sources = [self._names.get("layers" if area in ("engine", "legacy") else area), _walk(keras, parts)]
-        if parts and self.kit.name == stack.KERAS_3:  # tf.keras has more than Keras 3 itself
-            sources.append(_real_module(".".join(["keras._tf_keras.keras", *parts])))
-        inner = {stack.TF_KERAS_1: "tensorflow.python.keras", stack.TF_KERAS_2: "tf_keras.src"}
         if parts:
-            sources.append(_real_module(".".join([inner.get(self.kit.name, "keras"), *parts])))
+            sources += map(_real_module, stack.inner_modules(self.kit, parts))
         if area in ("engine", "legacy"):
             return [*sources, keras.layers, keras.models]
         return [*sources, getattr(keras, area, None)] if len(parts) > 1 else sources

@@ -10,6 +10,7 @@ from typing import Any, Callable, Iterator, Sequence
 
 import tensorflow as tf
 
+from k2sm.model import stack
 from k2sm.model.old_names import is_standalone, new_weight
 from k2sm.source.description import KERAS1, KERAS3, Writer
 
@@ -62,21 +63,14 @@ def _add_weight(layer: Any, *args: Any, **kwargs: Any) -> Any:
     order = _ADD_WEIGHT_ORDERS["keras 1" if args and isinstance(args[0], (tuple, list)) else "keras 2"]
     given = {**dict(zip(order, args)), **kwargs}
     weight = new_weight(given.get("shape") or (), given.get("name"), given.get("dtype") or layer.dtype or "float32")
-    weight._tracked = True
-    _listed(layer, given.get("trainable", True)).append(weight)
-    return weight
-
-
-def _listed(layer: Any, trainable: bool) -> list[Any]:
-    """Old code changes these two lists itself, under these names."""
-    return layer._trainable_weights if trainable else layer._non_trainable_weights
+    return stack.enlist_weight(layer, weight, given.get("trainable", True))
 
 
 def _weight_list(trainable: bool) -> property:
     def replace(layer: Any, weights: Any) -> None:
-        _listed(layer, trainable)[:] = list(weights)
+        stack.weight_list(layer, trainable)[:] = list(weights)
 
-    return property(lambda layer: _listed(layer, trainable), replace)
+    return property(lambda layer: stack.weight_list(layer, trainable), replace)
 
 
 def _set_attribute(layer: Any, name: str, value: Any) -> None:
@@ -138,8 +132,8 @@ def _with_known_shapes(call: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(call)
     def wrapper(layer: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
         for tensor in tf.nest.flatten(inputs):
-            if not hasattr(tensor, "_keras_shape") and tensor.shape.rank is not None:
-                tensor._keras_shape = _as_tuples(tensor.shape)
+            if not hasattr(tensor, stack.KERAS_SHAPE) and tensor.shape.rank is not None:
+                setattr(tensor, stack.KERAS_SHAPE, _as_tuples(tensor.shape))
         outputs = call(layer, inputs, *args, **kwargs)
         if tf.is_tensor(outputs) and not outputs.shape[1:].is_fully_defined() and not args:
             # Keras passes a state by position to a cell alone, whose output shape is another's business.

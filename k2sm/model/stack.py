@@ -32,6 +32,7 @@ USE_CURRENT_STACK = (
 # Methods of Keras 3 that k2sm.model.layers.behaviours replaces.
 ATTENTION_SCORES_METHOD = "_apply_scores"
 SET_MASK_METHOD = "_set_mask_metadata"
+KERAS_SHAPE = "_keras_shape"  # on the tensors of standalone Keras, whose custom layers read it
 _TENSORFLOW_PACKAGES = ("tensorflow", "tensorflow-cpu", "tensorflow-gpu", "tensorflow-macos", "tf-nightly")
 
 
@@ -193,9 +194,7 @@ def _route_variables_through_creator(kit: Kit, undo: contextlib.ExitStack) -> No
         constraint: Any = None,
     ) -> Any:
         weight = tf.Variable(name=name, shape=() if shape is None else shape, dtype=dtype or layer.dtype)
-        weight._tracked = True
-        (layer._trainable_weights if trainable else layer._non_trainable_weights).append(weight)
-        return weight
+        return enlist_weight(layer, weight, trainable)
 
     patch(undo, layer_class, "add_weight", add_weight)
 
@@ -233,11 +232,32 @@ def fold_steps(time_distributed: Any) -> None:
     time_distributed._always_use_reshape = True
 
 
+def weight_list(layer: Any, trainable: bool) -> list[Any]:
+    """One of the two lists in which a Keras 2 layer keeps its own weights. Old custom code changes them itself."""
+    return layer._trainable_weights if trainable else layer._non_trainable_weights
+
+
+def enlist_weight(layer: Any, weight: Any, trainable: bool) -> Any:
+    weight._tracked = True  # or keras 2.3 lists it again when it becomes an attribute
+    weight_list(layer, trainable).append(weight)
+    return weight
+
+
+def inner_modules(kit: Kit, parts: list[str]) -> list[str]:
+    """Where the kit keeps, outside its public API, what old code imports as `keras.<parts>`."""
+    roots = {
+        TF_KERAS_1: ["tensorflow.python.keras"],
+        TF_KERAS_2: ["tf_keras.src"],
+        KERAS_3: ["keras._tf_keras.keras", "keras"],
+    }
+    return [".".join([root, *parts]) for root in roots.get(kit.name, ["keras"])]
+
+
 def own_weights(layer: Any) -> list[Any]:
     """A layer's weights without those of its sublayers, in the order of a `.keras` file."""
     if hasattr(layer, "_trainable_variables"):
         return [*layer._trainable_variables, *layer._non_trainable_variables]
-    return [*layer._trainable_weights, *layer._non_trainable_weights]
+    return [*weight_list(layer, True), *weight_list(layer, False)]
 
 
 def op_definition(op: str) -> Any:
