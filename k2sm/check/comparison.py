@@ -15,6 +15,7 @@ ROUNDING_STEPS = 4  # of each value's own size
 NOISE_FACTOR = {"exact": 8.0, "reduced": 4.0}
 BLURRED = 5e-4  # an allowance for rounding past this share of the spread could hide a fault
 
+_BLURRED_REDUCED = 0.25
 _UNRESPONSIVE = 1e-2  # of an output's spread, between any two samples
 _STEP = {"float16": 2.0**-11, "bfloat16": 2.0**-8}
 _JITTERED_ELEMENTS = 2**22  # a larger array would cost a copy and add little that its neighbours do not
@@ -57,9 +58,9 @@ class Difference:
     def relative(self) -> float:
         return self.error / self.spread if self.spread else (math.inf if self.error else 0.0)
 
-    @property
-    def is_blurred(self) -> bool:
-        return self.allowed > BLURRED * self.spread
+    def is_blurred(self, tolerance: Tolerance) -> bool:
+        """Whether the measured noise is so large that a fault could hide in it."""
+        return bool(self.noise) and self.allowed > (_BLURRED_REDUCED if tolerance.is_reduced else BLURRED) * self.spread
 
     def allow_noise(self, noise: float, tolerance: Tolerance) -> None:
         self.noise = max(self.noise, noise)
@@ -119,8 +120,13 @@ def jitter(precision: str, seed: int) -> Callable[[np.ndarray], np.ndarray]:
     random = np.random.RandomState(seed)
 
     def moved(array: np.ndarray) -> np.ndarray:
+        if array.dtype == np.int8 and precision == "int8":
+            # An export's own weights: a step for one in eleven is as much noise as their rounding was.
+            steps = np.resize(np.rint(random.uniform(-0.55, 0.55, _PATTERN)).astype(np.int8), array.shape)
+            return array.clip(1 - INT8_STEPS, INT8_STEPS - 1) + steps
         is_stored_coarsely = precision not in RTOL and (precision != "int8" or is_quantized(array))
-        if array.dtype.kind != "f" or (array.size > _JITTERED_ELEMENTS and not is_stored_coarsely):
+        # A coarse type's noise from a large array counts, but the first run seldom needs it.
+        if array.dtype.kind != "f" or (array.size > _JITTERED_ELEMENTS and not (is_stored_coarsely and seed)):
             return array
         steps = np.resize(random.uniform(-1, 1, min(array.size, _PATTERN) or 1).astype(array.dtype), array.shape)
         if precision == "int8" and is_stored_coarsely:

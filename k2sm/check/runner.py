@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Callable, Mapping, Sequence
+from typing import Any, Mapping, Sequence
 
 import numpy as np
 import tensorflow as tf
@@ -11,8 +11,6 @@ from k2sm.graph.frozen import FrozenGraph
 from k2sm.graph.lowering import Rewrite, rewrite_nodes
 from k2sm.graph.nodes import Node, data_inputs
 from k2sm.graph.session import open_session
-
-Jitter = Callable[[np.ndarray], np.ndarray]
 
 _SEEDED = {
     "RandomUniform": "StatelessRandomUniform",
@@ -73,12 +71,9 @@ class Runner:
     def tensor(self, name: str) -> Any:
         return self.session.graph.get_tensor_by_name(name)
 
-    def run(
-        self, fetches: Sequence[str], feeds: Mapping[str, np.ndarray], jitter: Jitter | None = None
-    ) -> list[np.ndarray]:
-        """`jitter` changes each weight for this run alone."""
-        weights = self.weights if jitter is None else {name: jitter(array) for name, array in self.weights.items()}
-        results = self._run(list(fetches), {**weights, **feeds})
+    def run(self, fetches: Sequence[str], feeds: Mapping[str, np.ndarray]) -> list[np.ndarray]:
+        """A feed may take a weight's place for this run."""
+        results = self._run(list(fetches), {**self.weights, **feeds})
         return [np.array(result, object) if isinstance(result, bytes) else np.asarray(result) for result in results]
 
     def _run(self, fetches: Any, feeds: Mapping[str, Any]) -> Any:

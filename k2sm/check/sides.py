@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from dataclasses import dataclass
-from typing import Any, Sequence
+from typing import Any, Iterator, Sequence
 
 import numpy as np
 import tensorflow as tf
@@ -15,6 +15,7 @@ from k2sm.check.runner import RunError, Runner
 from k2sm.check.safety import require_harmless
 from k2sm.check.samples import InputSpec
 from k2sm.errors import K2smError, UsageError
+from k2sm.export.quantizing import round_tripped
 from k2sm.export.reading import Export, MetaGraph
 from k2sm.export.variables import CHECKPOINT
 from k2sm.graph.capture import endpoint_of, table_initializers
@@ -22,7 +23,7 @@ from k2sm.graph.frozen import Endpoint, FrozenGraph, Signature
 from k2sm.graph.inlining import inline_calls
 from k2sm.graph.nodes import ancestors, every_node, node_name, port_of, tensor_name
 from k2sm.model.trace import Trace
-from k2sm.options import DEFAULT_SIGNATURE, DEFAULT_TAG
+from k2sm.options import DEFAULT_SIGNATURE, DEFAULT_TAG, QUANTIZATIONS
 
 _NOISE_PROBES = 4
 _SQUASHING_OPS = ("Softmax", "Sigmoid", "Tanh")
@@ -83,17 +84,25 @@ class Side:
         if tolerance.is_users or not fetches or (is_settled() and not always):
             return
         steady = self.run(inputs, fetches)
-        for seed in range(_NOISE_PROBES):
-            # Whole numbers are ids or pixels: exact in any export, and another id once moved.
-            move_input = jitter("float32" if tolerance.precision == "int8" else tolerance.precision, seed)
-            moved = [
-                one if one.dtype.kind != "f" or (one == np.round(one)).all() else move_input(one) for one in inputs
-            ]
-            results = self.runner.run(fetches, self._feeds(moved), jitter(tolerance.precision, seed))
+        for feeds in self._rounded_feeds(inputs, tolerance.precision):
+            results = self.runner.run(fetches, feeds)
             for difference, before, after in zip(differences, steady, results):
                 difference.allow_noise(distance(select(before), select(after)), tolerance)
             if is_settled():
                 return
+
+    def _rounded_feeds(self, inputs: Sequence[np.ndarray], precision: str) -> Iterator[dict[str, np.ndarray]]:
+        """Yield inputs and weights as one rounding after another could leave them, the cheapest first."""
+        for seed in range(_NOISE_PROBES):
+            move_input, move = jitter("float32" if precision == "int8" else precision, seed), jitter(precision, seed)
+            # Whole numbers are ids or pixels: exact in any export, and another id once moved.
+            moved = [
+                one if one.dtype.kind != "f" or (one == np.round(one)).all() else move_input(one) for one in inputs
+            ]
+            yield {**self._feeds(moved), **{name: move(array) for name, array in self.runner.weights.items()}}
+            if seed == 0 and precision in QUANTIZATIONS:
+                weights = round_tripped(self.runner.graph, precision)
+                yield {**self._feeds(inputs), **{f"{name}:0": array for name, array in weights.items()}}
 
 
 def keras_side(trace: Trace, input_keys: Sequence[str], output_keys: Sequence[str]) -> Side:

@@ -173,7 +173,7 @@ class _Comparison:
             if not difference.passed:
                 self.board.fail(tensor_title(one.key, one.is_output), difference, trial.label)
                 self.failed, self.failed_output = self.failed or trial, self.failed_output or (one.key, difference)
-            elif one.is_output and difference.noise and not self.tolerance.is_reduced and difference.is_blurred:
+            elif one.is_output and difference.is_blurred(self.tolerance):
                 self.blurred = self.blurred or trial
 
     def _run_export(self, trial: Trial) -> list[np.ndarray]:
@@ -196,7 +196,7 @@ class _Comparison:
             if one.is_output and barely_responds([trial.expected[index] for trial in trials])
         ]
         if self.blurred:
-            reasons.append("The model amplifies rounding")
+            reasons.append(f"The model amplifies {self.tolerance.precision} rounding")
         if self.unmatched:
             reasons.append("Some outputs are random")
         if not reasons:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from typing import Sequence
+from typing import Iterator, Sequence
 
 import numpy as np
 import tensorflow as tf
@@ -27,25 +27,40 @@ def quantize(graph: FrozenGraph, form: str) -> FrozenGraph:
 
     An embedding's rows are looked up first, so that a request converts only those that it uses.
     """
-    readers = consumers(graph.graph_def.node)
-    nodes = graph.nodes()
     weights = {name: array for name, array in graph.weights.items() if not is_quantized(array)}
     replaced: dict[str, list[Node]] = {}
-    for name in [name for name in graph.weights if name not in weights]:
-        is_table = all(_looks_up_rows(graph, nodes, reader, name) for reader in readers[name])
-        stored = _stored(graph.weights[name], form, _channel_axes(graph.weights[name], readers[name], is_table))
+    for name, stored, lookups in _stored_weights(graph, form):
         parts = {f"{name}/{part}": array for part, array in stored.items()}
         weights.update(parts)
         replaced[name] = [make_placeholder(part, array.dtype, array.shape) for part, array in parts.items()]
-        if not is_table:
+        if not lookups:
             replaced[name] += _restoring(name, list(parts), form)
             continue
-        for gather in readers[name]:
+        for gather in lookups:
             rows = [_gather_from(gather, part, array) for part, array in parts.items()]
             replaced[gather.name] = rows + _restoring(gather.name, [node.name for node in rows], form)
-    return graph.with_nodes(
-        [new for name, node in nodes.items() for new in replaced.get(name, [node])], weights=weights
-    )
+    nodes = [new for node in graph.graph_def.node for new in replaced.get(node.name, [node])]
+    return graph.with_nodes(nodes, weights=weights)
+
+
+def round_tripped(graph: FrozenGraph, form: str) -> dict[str, np.ndarray]:
+    """The values that this graph's weights would have after `quantize`."""
+    restored = {}
+    for name, stored, _ in _stored_weights(graph, form):
+        restored[name] = stored[form].read().astype(np.float32)
+        if "scale" in stored:
+            restored[name] *= stored["scale"].read()
+    return restored
+
+
+def _stored_weights(graph: FrozenGraph, form: str) -> Iterator[tuple[str, dict[str, LazyArray], list[Node]]]:
+    """Yield each weight to quantise, its stored parts, and its readers if they only look up rows."""
+    readers, nodes = consumers(graph.graph_def.node), graph.nodes()
+    for name, array in graph.weights.items():
+        if is_quantized(array):
+            is_table = all(_looks_up_rows(graph, nodes, reader, name) for reader in readers[name])
+            stored = _stored(array, form, _channel_axes(array, readers[name], is_table))
+            yield name, stored, readers[name] if is_table else []
 
 
 def _looks_up_rows(graph: FrozenGraph, nodes: dict[str, Node], reader: Node, name: str) -> bool:

@@ -30,7 +30,7 @@ _INIT_SIGNATURE = "__saved_model_init_op"
 _INIT_COLLECTIONS = (INIT_COLLECTION, "legacy_init_op")
 _NO_RESULT = ("Const", "Placeholder", "NoOp", "Assert")
 _TO_CONTENT = (wire.NODE, wire.ATTR, wire.MAP_VALUE, wire.TENSOR, wire.TENSOR_CONTENT)
-_LEFT_IN_FILE = 256  # bytes; smaller constants are parsed with the graph
+_LEFT_IN_FILE = 16  # bytes; smaller constants are parsed with the graph
 _TEXT_CONTENT = b'tensor_content: "'
 _SLOT = re.compile(rb"k2sm-content-(\d+)-.{%d}" % _LEFT_IN_FILE, re.DOTALL)
 

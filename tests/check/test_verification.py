@@ -24,7 +24,7 @@ def test_a_chaotic_model_is_no_false_alarm(keras, tmp_path):
     report = k2sm.convert(chaotic)["verification"]
 
     assert report["outputs"][0]["max_rel_error"] > 0.01
-    assert "amplifies rounding" in report["notes"][0]
+    assert "amplifies float32 rounding" in report["notes"][0]
 
 
 def test_an_export_that_a_fault_made_chaotic_cannot_excuse_itself(keras, tmp_path):

@@ -15,7 +15,7 @@ from k2sm.export import wire, writing
 from k2sm.export.reading import read_export
 from k2sm.graph import compatibility
 from k2sm.graph.session import open_session
-from support import IS_REFERENCE, SAMPLES, assert_serves_predictions, meta_graph_of, normal, saved, served
+from support import IS_REFERENCE, SAMPLES, assert_serves_predictions, meta_graph_of, normal, predict, saved, served
 
 FORMS = {
     "text": {"as_text": True},
@@ -66,6 +66,26 @@ def test_quantized_weights_take_their_share(keras, tmp_path, form, share, atol):
     (output,) = report["verification"]["outputs"]
     assert 0 < output["max_abs_error"] < atol
     assert output["top1_agreement"] > 0.8
+
+
+def test_rounding_that_adds_up_is_reported_and_is_no_false_alarm(keras, tmp_path):
+    """Every small weight rounds down here, where random noise of the same size would cancel."""
+    model = keras.Sequential([keras.layers.Dense(2, input_shape=(4000,), use_bias=False)])
+    kernel = np.full((4000, 2), 0.45 / 127)
+    kernel[0] = 1
+    model.set_weights([kernel])
+    model.save(str(tmp_path / "model.h5"))
+    assert k2sm.convert(tmp_path / "model.h5", quantize="int8")["verification"]["outputs"][0]["max_rel_error"] > 0.1
+
+
+@pytest.mark.parametrize("form", ["float16", "int8"])
+def test_recorded_outputs_allow_for_quantisation(keras, tmp_path, form):
+    model = keras.Sequential([keras.layers.Dense(16, input_shape=(16,))])
+    export = k2sm.convert(saved(model, tmp_path / "model.h5"), quantize=form)["export"]
+    np.save(tmp_path / "x.npy", normal(9, 16))
+    for factor, passes in ((1, True), (1.5, False)):
+        np.save(tmp_path / "y.npy", factor * predict(model, [normal(9, 16)])[0])
+        assert k2sm.verify(export, inputs=tmp_path / "x.npy", expected=tmp_path / "y.npy")["passed"] == passes
 
 
 def test_int8_has_a_scale_for_each_channel(keras, tmp_path):
