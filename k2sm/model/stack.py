@@ -33,6 +33,7 @@ USE_CURRENT_STACK = (
 ATTENTION_SCORES_METHOD = "_apply_scores"
 SET_MASK_METHOD = "_set_mask_metadata"
 KERAS_SHAPE = "_keras_shape"  # on the tensors of standalone Keras, whose custom layers read it
+_KERAS_3_OPTIMIZERS = "keras.src.optimizers"
 _TENSORFLOW_PACKAGES = ("tensorflow", "tensorflow-cpu", "tensorflow-gpu", "tensorflow-macos", "tf-nightly")
 
 
@@ -79,8 +80,12 @@ def builder_for(writer: Writer) -> str:
 
 
 def import_tensorflow() -> Any:
-    # TensorFlow 2 imports Keras 3, which would otherwise take its backend from the user's settings.
-    with _environment("KERAS_BACKEND", "tensorflow"):
+    """TensorFlow 2 imports Keras 3 for its optimisers if it can. That takes 0.2 s, and most jobs need neither."""
+    modules: dict[str, Any] = sys.modules
+    with _environment("KERAS_BACKEND", "tensorflow"), contextlib.ExitStack() as undo:
+        if "tensorflow" not in modules and _KERAS_3_OPTIMIZERS not in modules:
+            modules[_KERAS_3_OPTIMIZERS] = None  # its import then fails, which TensorFlow allows for
+            undo.callback(modules.pop, _KERAS_3_OPTIMIZERS)
         return importlib.import_module("tensorflow")
 
 
@@ -106,7 +111,7 @@ def load_kit(builder: str) -> Kit:
     tf = import_tensorflow()
     if builder == TF_KERAS_1:
         return Kit(builder, tf.keras)
-    with _environment("KERAS_BACKEND", "tensorflow"):
+    with _environment("KERAS_BACKEND", "tensorflow"):  # or Keras takes it from the user's settings
         keras = importlib.import_module("tf_keras" if builder == TF_KERAS_2 else "keras")
     if keras.backend.backend() != "tensorflow":
         raise K2smError(

@@ -39,6 +39,18 @@ def test_the_process_prints_one_json_object_and_nothing_else(tmp_path):
     assert report["inputs"][0]["dtype"] == "float32"
 
 
+def test_importing_tensorflow_leaves_keras_for_later_and_unharmed():
+    script = """
+import sys
+from k2sm.model import stack
+tf = stack.import_tensorflow()
+assert "keras" not in sys.modules
+assert tf.keras.optimizers.SGD()
+"""
+    result = python("-c", script)
+    assert result.returncode == 0, result.stderr
+
+
 def test_quick_answers_never_import_tensorflow(tmp_path):
     assert cli("convert", MODEL, tmp_path / "export").code == 0
     unknown = edit_config(
