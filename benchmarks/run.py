@@ -102,7 +102,7 @@ class Stack:
         writers = {
             "k2sm": lambda: self.k2sm(path, "--no-verify"),
             "k2sm --keep-variables": lambda: self.k2sm(path, "--no-verify", "--keep-variables"),
-            PEERS[self.name][0]: lambda: self.peer(PEERS[self.name][0], path),
+            PEERS[self.name][-1]: lambda: self.peer(PEERS[self.name][-1], path),
         }
         exports = {writer: self.export.with_name(f"served-{index}") for index, writer in enumerate(writers)}
         for writer, write in writers.items():
