@@ -38,11 +38,12 @@ _NCHW_OPS = ("Conv2D", "DepthwiseConv2dNative", "MaxPool", "AvgPool", "DepthToSp
 class Rewrite:
     """Collects the nodes that stand for one node, in the main graph or in a function's body."""
 
-    def __init__(self, original: Node, siblings: dict[str, Node], in_function: bool) -> None:
+    def __init__(self, original: Node, siblings: dict[str, Node], in_function: bool, has_frames: bool) -> None:
         self.original = original
         self.siblings = siblings
         self.nodes: list[Node] = []
         self.in_function = in_function
+        self.has_frames = has_frames
 
     def add(self, op: str, *inputs: str, **attributes: object) -> str:
         """Add a node, and return the reference to its first output."""
@@ -51,7 +52,7 @@ class Rewrite:
     def const(self, value: object) -> str:
         node = make_const(f"{self.original.name}/Const_{len(self.nodes)}", value)
         # In a TensorFlow 1 loop, this edge puts the constant into the loop's frame.
-        if any(sibling.op == "Enter" for sibling in self.siblings.values()):
+        if self.has_frames:
             node.input.append(f"^{node_name(self.original.input[0])}")
         return self._keep(node)
 
@@ -72,9 +73,10 @@ def rewrite_nodes(graph: FrozenGraph, ops: Container[str], lower: Callable[[Node
     bodies = [(graph_def.node, None), *((one.node_def, one) for one in graph_def.library.function)]
     for body, function in bodies:
         siblings = {node.name: copy_of(node) for node in body}
+        has_frames = any(node.op == "Enter" for node in body)
         nodes, outputs = [], {}
         for name, node in siblings.items():
-            rewrite = Rewrite(node, siblings, function is not None)
+            rewrite = Rewrite(node, siblings, function is not None, has_frames)
             if node.op in ops:
                 lower(node, rewrite)
             if rewrite.nodes:
