@@ -11,16 +11,16 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, Callable, Dict, Iterator, Union
 
+from k2sm import stack
 from k2sm.errors import K2smError, UsageError, about
 from k2sm.export import fingerprint, manifest, publishing
 from k2sm.jobs import preparing
 from k2sm.jobs.describing import describe_keras_file
-from k2sm.model import stack
-from k2sm.model.custom import source_file
 from k2sm.options import ConvertOptions, VerifyOptions
 from k2sm.report.failure import failure_report
 from k2sm.report.usage import usage_examples
 from k2sm.source import sniff
+from k2sm.usercode.loader import source_file
 
 PathLike = Union[str, "os.PathLike[str]"]
 Report = Dict[str, Any]

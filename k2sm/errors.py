@@ -38,6 +38,28 @@ class MismatchError(K2smError):
         self.verification = verification
 
 
+class InternalError(K2smError):
+    """A bug of k2sm's own. `where` names the rule or pass."""
+
+    def __init__(self, error: BaseException, where: str = "") -> None:
+        detail = " ".join(str(error).split())[:500]
+        super().__init__(
+            f"Internal error{where and f' in {where}'}: {type(error).__name__}: {detail}",
+            "Please report it, with the output of --debug.",
+        )
+
+
+@contextlib.contextmanager
+def ours(where: str) -> Iterator[None]:
+    """Report whatever goes wrong here, and is no refusal, as a bug in `where`."""
+    try:
+        yield
+    except (K2smError, MemoryError, OSError):
+        raise
+    except Exception as error:
+        raise InternalError(error, where) from error
+
+
 @contextlib.contextmanager
 def about(file: object) -> Iterator[None]:
     """Name `file` in the errors that name none yet."""

@@ -36,6 +36,7 @@ class SharedOptions:
     architecture: str | os.PathLike[str] | None = None
     custom_objects: Sequence[str] = ()
     trust_code: bool = False
+    assume: Mapping[str, str] = field(default_factory=dict)
     output_layer: Sequence[str] = ()
     batch_size: int | None = None
     input_shape: Mapping[str, Sequence[int | None]] = field(default_factory=dict)
@@ -56,6 +57,7 @@ class SharedOptions:
             _require(all(values), f"{flag(name)} cannot be empty.")
             _require(len(set(values)) == len(values), f"{flag(name)} has the same value twice.")
         self.input_shape = {key: list(shape) for key, shape in self.input_shape.items()}
+        self.assume = {name: str(choice) for name, choice in self.assume.items()}
         sizes = [size for shape in self.input_shape.values() for size in shape] + [self.batch_size]
         _require(all(size is None or size > 0 for size in sizes), "A size must be 1 or more.")
         _require(all(self.input_shape.values()), "--input-shape needs at least the batch dimension.")

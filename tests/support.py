@@ -13,8 +13,8 @@ from types import SimpleNamespace
 import h5py
 import numpy as np
 
+from k2sm import stack
 from k2sm.cli.running import run
-from k2sm.model import stack
 
 ROOT = Path(__file__).resolve().parents[1]
 SAMPLES = ROOT / "sample_models"

@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from k2sm.cli.commands import k2sm
-from k2sm.model.rules import RULES
+from k2sm.meaning.rules import RULES
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"
 

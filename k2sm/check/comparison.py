@@ -8,7 +8,7 @@ from typing import Callable
 
 import numpy as np
 
-from k2sm.export.quantizing import INT8_STEPS, is_quantized
+from k2sm.graph.quantizing import INT8_STEPS, is_quantized
 
 RTOL = {"float64": 1e-9, "float32": 1e-4}
 ROUNDING_STEPS = 4  # of each value's own size

@@ -10,14 +10,14 @@ from typing import Sequence
 import numpy as np
 
 from k2sm.arrays import element_count
+from k2sm.build.trace import LayerOutput
 from k2sm.check.comparison import Difference, Tolerance, broken, compare
 from k2sm.check.runner import RunError
 from k2sm.check.sides import Side
 from k2sm.graph.batch_norm import LINEAR_OPS
 from k2sm.graph.capture import is_layer_output, layer_output_name
 from k2sm.graph.nodes import ancestors, data_inputs, node_name, tensor_name
-from k2sm.model.naming import graph_name
-from k2sm.model.trace import LayerOutput
+from k2sm.names import graph_name
 
 _NOT_A_RESULT = ("Const", "Placeholder", "NoOp", "Switch", "Enter", "VarHandleOp", "ReadVariableOp", "Assert", "Shape")
 _ALIGNED = 0.99

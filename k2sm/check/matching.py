@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 from typing import Any, Sequence
 
+from k2sm.build.trace import Trace
 from k2sm.check.sides import Side, choose, open_export
 from k2sm.errors import K2smError, UsageError
 from k2sm.export.keys import Keys
@@ -12,8 +13,7 @@ from k2sm.export.reading import Export
 from k2sm.graph.capture import endpoint_of
 from k2sm.graph.frozen import Endpoint, Signature
 from k2sm.graph.nodes import node_name, tensor_name
-from k2sm.model.naming import graph_name
-from k2sm.model.trace import Trace
+from k2sm.names import graph_name
 from k2sm.options import IMAGE_SIGNATURE, SharedOptions
 
 

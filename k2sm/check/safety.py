@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 from typing import Iterable
 
+from k2sm import stack
 from k2sm.errors import K2smError
 from k2sm.graph.frozen import FrozenGraph
 from k2sm.graph.nodes import RANDOM_OPS, Node, ancestors, called_functions, node_name, through_identities
-from k2sm.model import stack
 
 # Some ops that read files or call out are not marked as stateful.
 _REACHES_OUTSIDE = re.compile(

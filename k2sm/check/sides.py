@@ -9,20 +9,20 @@ from typing import Any, Iterator, Sequence
 import numpy as np
 import tensorflow as tf
 
+from k2sm.build.trace import Trace
 from k2sm.check.comparison import ROUNDING_STEPS, Difference, Tolerance, distance, jitter
 from k2sm.check.input_specs import input_specs
 from k2sm.check.runner import RunError, Runner
 from k2sm.check.safety import require_harmless
 from k2sm.check.samples import InputSpec
 from k2sm.errors import K2smError, UsageError
-from k2sm.export.quantizing import round_tripped
 from k2sm.export.reading import Export, MetaGraph
 from k2sm.export.variables import CHECKPOINT
 from k2sm.graph.capture import endpoint_of, table_initializers
 from k2sm.graph.frozen import Endpoint, FrozenGraph, Signature
 from k2sm.graph.inlining import inline_calls
 from k2sm.graph.nodes import ancestors, every_node, node_name, port_of, tensor_name
-from k2sm.model.trace import Trace
+from k2sm.graph.quantizing import round_tripped
 from k2sm.options import DEFAULT_SIGNATURE, DEFAULT_TAG, QUANTIZATIONS
 
 _NOISE_PROBES = 4

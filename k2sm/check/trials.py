@@ -12,8 +12,8 @@ from k2sm.arrays import element_count
 from k2sm.check.comparison import is_continuous
 from k2sm.check.runner import RunError
 from k2sm.check.samples import InputSpec, Recipe, generate, shape_for
-from k2sm.export.image_input import image_layout, scaled
 from k2sm.graph.frozen import Endpoint
+from k2sm.graph.image_input import image_layout, scaled
 from k2sm.graph.session import open_session
 
 _LIGHT_BATCHES = (("unit", 5), ("normal", 16), ("pixel", 3), ("normal", 1))

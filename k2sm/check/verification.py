@@ -9,6 +9,7 @@ from typing import Any, Sequence
 
 import numpy as np
 
+from k2sm.build.trace import Trace
 from k2sm.check import replay
 from k2sm.check.comparison import Difference, Tolerance, barely_responds, compare
 from k2sm.check.layerwise import Layerwise
@@ -23,7 +24,6 @@ from k2sm.errors import K2smError
 from k2sm.export.keys import Keys
 from k2sm.export.reading import Export
 from k2sm.graph.nodes import node_name
-from k2sm.model.trace import Trace
 from k2sm.options import IMAGE_SIGNATURE, SharedOptions
 
 _LAYERS_SHOWN = 2

@@ -66,6 +66,13 @@ def _shapes(ctx: click.Context, parameter: click.Parameter, given: Sequence[str]
     return shapes
 
 
+def _answers(ctx: click.Context, parameter: click.Parameter, given: Sequence[str]) -> dict[str, str]:
+    answers = dict(text.partition("=")[::2] for text in given)
+    if not all(answers.values()) or len(answers) < len(set(given)):
+        raise click.BadParameter("write it as NAME=CHOICE, with one choice for each name.")
+    return answers
+
+
 def _tags(ctx: click.Context, parameter: click.Parameter, given: Sequence[str]) -> list[str]:
     return [tag.strip() for text in given for tag in text.split(",")]
 
@@ -77,6 +84,13 @@ _MODEL = [
         "--custom-objects", "Python file or module with your layers and functions. Repeatable.", "SOURCE", multiple=True
     ),
     _option("--trust-code", "Run Lambda bytecode that cannot be translated."),
+    _option(
+        "--assume",
+        "Settle something that the file cannot say. Repeatable.",
+        "NAME=CHOICE",
+        multiple=True,
+        callback=_answers,
+    ),
 ]
 _SHAPE = [
     _option("--batch-size", "Fix the batch dimension.", "N", type=int),

@@ -11,11 +11,11 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, Iterator, Sequence
 
+from k2sm import stack
 from k2sm.export import manifest
 from k2sm.export.manifest import sha256
-from k2sm.model import stack
-from k2sm.model.custom import source_file
 from k2sm.options import ConvertOptions
+from k2sm.usercode.loader import source_file
 from k2sm.version import __version__
 
 _NO_EFFECT_ON_BYTES = ("force", "model_version", "inputs")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple, Sequence
 
 from k2sm.errors import UsageError
-from k2sm.model.naming import UniqueNames
+from k2sm.names import UniqueNames
 
 SINGLE_KEYS = {"input": "inputs", "output": "output"}
 

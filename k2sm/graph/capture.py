@@ -7,10 +7,10 @@ from typing import Any, Mapping, Sequence
 
 import tensorflow as tf
 
+from k2sm.build.trace import LayerOutput, Trace
 from k2sm.graph.frozen import Endpoint, FrozenGraph, Signature
 from k2sm.graph.nodes import SHAPES, Node, ancestors, copy_of, make_node, node_name, rename
-from k2sm.model.naming import UniqueNames, graph_name
-from k2sm.model.trace import LayerOutput, Trace
+from k2sm.names import UniqueNames, graph_name
 
 _LAYER_OUTPUT = re.compile(r"/layer_output(_\d+)?$")
 

@@ -7,6 +7,7 @@ from typing import Any, Mapping
 import numpy as np
 import tensorflow as tf
 
+from k2sm import stack
 from k2sm.arrays import LazyArray, element_count
 from k2sm.graph.frozen import FrozenGraph
 from k2sm.graph.nodes import (
@@ -23,7 +24,6 @@ from k2sm.graph.nodes import (
     tensor_name,
 )
 from k2sm.graph.session import open_session
-from k2sm.model import stack
 
 _NEVER_FOLDED = frozenset({"Placeholder", "Switch", "Merge", "Enter", "Exit", "NextIteration", "LoopCond"})
 _FREE_ELEMENTS = 4096  # a result up to this size is stored even where it is larger than its inputs

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
+from k2sm import stack
 from k2sm.errors import K2smError
 from k2sm.graph.frozen import FrozenGraph
 from k2sm.graph.nodes import Node, copy_of, data_inputs, make_node, set_inputs
-from k2sm.model import stack
 
 _CALLS = ("PartitionedCall", "StatefulPartitionedCall")
 _MAX_NODES = 2_000_000

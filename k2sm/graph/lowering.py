@@ -8,6 +8,7 @@ from typing import Callable, Container, Mapping
 import numpy as np
 import tensorflow as tf
 
+from k2sm import stack
 from k2sm.graph.batch_norm import FUSED_BATCH_NORMS
 from k2sm.graph.frozen import FrozenGraph
 from k2sm.graph.nodes import (
@@ -23,7 +24,6 @@ from k2sm.graph.nodes import (
     static_shape,
     with_shapes_of,
 )
-from k2sm.model import stack
 
 _STATELESS_RANDOM = {
     "StatelessRandomUniformV2": "StatelessRandomUniform",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from k2sm.errors import ours
 from k2sm.graph.batch_norm import fold_into_kernels, split_fused_batch_norms
 from k2sm.graph.branches import pin_learning_phase, take_constant_branches
 from k2sm.graph.cleanup import (
@@ -38,5 +39,6 @@ PASSES = (
 
 def optimise(graph: FrozenGraph) -> FrozenGraph:
     for graph_pass in PASSES:
-        graph = graph_pass(graph)
+        with ours(f"the pass {graph_pass.__name__}"):
+            graph = graph_pass(graph)
     return graph

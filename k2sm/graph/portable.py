@@ -9,9 +9,9 @@ from typing import Any, Sequence
 
 import tensorflow as tf
 
+from k2sm import stack
 from k2sm.graph.frozen import FrozenGraph
 from k2sm.graph.nodes import RANDOM_OPS, SHAPES, Node, ancestors, copy_of, every_node, function_references, make_node
-from k2sm.model import stack
 
 # The first lets a runtime turn a loop into faster ops as it loads; the second helps importers of loop bodies.
 _KEPT_HINTS = ("_lower_using_switch_merge", SHAPES)

@@ -6,11 +6,11 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+from k2sm.code import check_code_layer, read_lambda
 from k2sm.errors import K2smError
 from k2sm.jobs.preparing import lambda_names
-from k2sm.lambdas import check_code_layer, read_lambda
-from k2sm.model import vocabulary
-from k2sm.model.plan import make_plan
+from k2sm.meaning import vocabulary
+from k2sm.meaning.plan import make_plan
 from k2sm.source import wiring
 from k2sm.source.description import Layer, Source
 from k2sm.source.reader import WeightsOnly, read_source

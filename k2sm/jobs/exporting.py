@@ -7,6 +7,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Callable, Iterator
 
+from k2sm.build.trace import Trace
 from k2sm.check import replay
 from k2sm.check.input_specs import input_specs
 from k2sm.check.randomness import is_random
@@ -16,19 +17,18 @@ from k2sm.check.trials import image_trial, synthetic_trials
 from k2sm.check.verification import verify_export
 from k2sm.errors import K2smError, MismatchError
 from k2sm.export import manifest, writing
-from k2sm.export.image_input import add_image_signature
-from k2sm.export.quantizing import quantize
 from k2sm.export.reading import read_export
 from k2sm.export.variables import with_variables, write_checkpoint
 from k2sm.export.warmup import write_warmup
 from k2sm.graph.capture import capture
 from k2sm.graph.compatibility import obstacles_on_1_15
 from k2sm.graph.frozen import FrozenGraph
+from k2sm.graph.image_input import add_image_signature
 from k2sm.graph.passes import optimise
 from k2sm.graph.portable import make_portable
+from k2sm.graph.quantizing import quantize
 from k2sm.jobs.building import build
-from k2sm.model.plan import Plan
-from k2sm.model.trace import Trace
+from k2sm.meaning.plan import Plan
 from k2sm.options import DEFAULT_SIGNATURE, DEFAULT_TAG, IMAGE_SIGNATURE, ConvertOptions
 
 
@@ -95,7 +95,7 @@ def _describe(
     is_saved_model = options.format == "saved-model"
     return {
         "writer": str(plan.source.writer),
-        "built_with": plan.builder,
+        "built_with": plan.kit.name,
         "rules": plan.rules,
         "assumptions": plan.assumptions,
         "notes": notes,

@@ -5,11 +5,12 @@ from __future__ import annotations
 from contextlib import ExitStack
 from pathlib import Path
 
+from k2sm.code import check_code_layer, read_lambda
 from k2sm.errors import K2smError
 from k2sm.export.keys import signature_keys
-from k2sm.lambdas import check_code_layer, read_lambda
-from k2sm.model import vocabulary
-from k2sm.model.plan import Plan, make_plan, set_input_shapes
+from k2sm.meaning import vocabulary
+from k2sm.meaning.assumptions import Assumptions
+from k2sm.meaning.plan import Plan, make_plan, set_input_shapes
 from k2sm.options import SharedOptions
 from k2sm.source import wiring
 from k2sm.source.description import Model, Source
@@ -28,7 +29,7 @@ def prepare(source: Source, options: SharedOptions) -> Plan:
     names = [call.layer.name for call in model.inputs]
     keys = signature_keys("input", names, [], options.input_key[: len(names)])
     set_input_shapes(model, keys, options.input_shape, options.batch_size)
-    plan = make_plan(source)
+    plan = make_plan(source, Assumptions(options.assume))
     if not options.custom_objects:
         vocabulary.require_known(model, {}, lambda_names(model) if not options.trust_code else [])
         for layer in model.walk():

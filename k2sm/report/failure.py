@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from k2sm.errors import K2smError, MismatchError
+from k2sm.errors import InternalError, K2smError, MismatchError
 
 
 def failure_report(error: BaseException) -> dict[str, Any]:
@@ -15,10 +15,7 @@ def failure_report(error: BaseException) -> dict[str, Any]:
             "There is not enough memory.", "Verification holds up to two copies of the weights; try --no-verify."
         )
     else:
-        detail = " ".join(str(error).split())[:500]
-        known = K2smError(
-            f"Internal error: {type(error).__name__}: {detail}", "Please report it, with the output of --debug."
-        )
+        known = InternalError(error)
     report = {"error": {"file": known.file, "cause": known.cause, "remedy": known.remedy, "exit_code": known.exit_code}}
     if isinstance(known, MismatchError):
         return {

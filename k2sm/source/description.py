@@ -7,34 +7,11 @@ from pathlib import Path
 from typing import Any, Callable, Iterator
 
 from k2sm.arrays import LazyArray
-
-KERAS1 = "keras 1"
-STANDALONE = "keras 2"
-TF_KERAS = "tf.keras"
-KERAS3 = "keras 3"
+from k2sm.writers import Writer
 
 # A stateful RNN's state, which the caller carries, and whether the saved layer also returned it.
 HIDDEN_STATE = "hidden"
 RETURNED_STATE = "returned"
-
-
-@dataclass(frozen=True)
-class Writer:
-    """The Keras that saved a file.
-
-    `version` is empty where the file does not say. tf.keras records 2.2.4 from TensorFlow 1.13
-    to 2.1, 2.3.0 in TensorFlow 2.2, and 2.4.0 in TensorFlow 2.3 and 2.4.
-    """
-
-    family: str
-    version: tuple[int, ...]
-    backend: str
-
-    def __str__(self) -> str:
-        if not self.version:
-            return f"{self.family} on {self.backend}"
-        suffix = "-tf" if self.family == TF_KERAS and self.version < (2, 4) else ""
-        return f"{self.family.split()[0]} {'.'.join(map(str, self.version))}{suffix} on {self.backend}"
 
 
 @dataclass(eq=False)
@@ -120,7 +97,6 @@ class Source:
     """A Keras file as read. Weights can be read for as long as this object lives."""
 
     path: Path
-    format: str
     writer: Writer
     model: Model
     assumptions: list[str] = field(default_factory=list)

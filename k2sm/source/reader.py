@@ -50,7 +50,7 @@ def read_source(path: Path, architecture: Path | None = None, files: ExitStack |
     writer, assumptions = identify(archive.keras_version, None, config, [])
     model = read_model(config, writer)
     tree_weights.assign(model, archive.arrays, archive.assets)
-    return Source(path, kind, writer, model, assumptions)
+    return Source(path, writer, model, assumptions)
 
 
 def _read_hdf5(path: Path, config: Any, files: ExitStack) -> Source:
@@ -83,7 +83,7 @@ def _read_hdf5(path: Path, config: Any, files: ExitStack) -> Source:
         named_weights.assign(model, groups)
     else:
         tree_weights.assign(model, file.arrays, {})
-    return Source(path, sniff.HDF5, writer, model, assumptions)
+    return Source(path, writer, model, assumptions)
 
 
 def _parameters(file: Hdf5File, groups: dict[str, list[LazyArray]]) -> dict[str, int]:

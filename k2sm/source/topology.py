@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 from k2sm.errors import K2smError
 from k2sm.source import limits
 from k2sm.source.architecture import damaged_config
-from k2sm.source.description import KERAS3, Call, Layer, Model, Port, Writer, input_call, leaves, map_leaves
+from k2sm.source.description import Call, Layer, Model, Port, input_call, leaves, map_leaves
 from k2sm.source.wiring import in_order
+from k2sm.writers import KERAS3, Writer
 
 _INNER_KEYS = ("layer", "backward_layer", "cell", "cells")
 _KEEPS_LIST_OF_ONE = ("TFOpLambda", "SlicingOpLambda", "InstanceProperty", "InstanceMethod", "ClassMethod")

@@ -6,7 +6,8 @@ import re
 from typing import Any, Iterable
 
 from k2sm.errors import K2smError
-from k2sm.source.description import KERAS1, KERAS3, STANDALONE, TF_KERAS, Writer, leaves
+from k2sm.source.description import leaves
+from k2sm.writers import KERAS1, KERAS3, STANDALONE, TF_KERAS, Writer
 
 _KERAS1_KEYS = {"output_dim", "nb_filter", "input_dtype"}
 

@@ -42,7 +42,7 @@ def test_the_process_prints_one_json_object_and_nothing_else(tmp_path):
 def test_importing_tensorflow_leaves_keras_for_later_and_unharmed():
     script = """
 import sys
-from k2sm.model import stack
+from k2sm import stack
 tf = stack.import_tensorflow()
 assert "keras" not in sys.modules
 assert tf.keras.optimizers.SGD()

@@ -26,7 +26,7 @@ main()
 FULL_DISK = """
 import resource, signal
 from k2sm.cli import main
-import k2sm.jobs.exporting, k2sm.model.stack
+import k2sm.jobs.exporting, k2sm.stack
 signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
 resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096))
 main()

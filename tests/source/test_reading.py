@@ -4,10 +4,10 @@ import pytest
 from k2sm.arrays import LazyArray, aligned_empty
 from k2sm.errors import K2smError
 from k2sm.source import named_weights
-from k2sm.source.description import KERAS1, KERAS3, STANDALONE, TF_KERAS, Writer
 from k2sm.source.topology import read_model
 from k2sm.source.tree_weights import numbered_names
 from k2sm.source.writer import identify
+from k2sm.writers import KERAS1, KERAS3, STANDALONE, TF_KERAS, Writer
 
 WRITER = Writer(STANDALONE, (2, 2, 4), "tensorflow")
 NORM = ["gamma", "beta", "moving_mean", "moving_variance"]

@@ -1,0 +1,93 @@
+"""Give each weight of a built layer its array from the file, leaving none out on either side."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from typing import Any
+
+from k2sm import stack
+from k2sm.arrays import LazyArray
+from k2sm.build.weights import Weight
+from k2sm.errors import K2smError
+from k2sm.source.description import Layer
+from k2sm.source.tree_weights import numbered_names
+
+_SAME_LAYER = "Check that the architecture, the weights and any custom layer come from the same model."
+_ROLES = {"kernel", "recurrent_kernel", "bias", "gamma", "beta", "moving_mean", "moving_variance"}
+
+
+def bind(layer: Layer, built: Any) -> None:
+    if any(_path(array)[-2:-1] == ["vars"] for array in layer.weights):
+        pairs = _by_attribute(layer, built)
+    else:
+        pairs = _in_order(layer, _weights(built), layer.weights)
+    for weight, array in pairs:
+        shape = tuple(weight.shape.as_list())
+        if shape != array.shape or array.dtype.kind not in "biuf":
+            raise K2smError(
+                f"The weight '{array.name}' of layer '{layer.name}' is {array.dtype} {array.shape} in the file, "
+                f"but the layer needs {weight.dtype.name} {shape}.",
+                _SAME_LAYER,
+            )
+        # A sublayer's order can change between releases, and equal shapes would hide that.
+        roles = {_role(weight.name), _role(array.name)}
+        if len(roles) == 2 and roles <= _ROLES:
+            raise K2smError(
+                f"The weight '{array.name}' of layer '{layer.name}' stands where '{weight.name}' belongs.", _SAME_LAYER
+            )
+        weight.array = array.astype(weight.dtype.as_numpy_dtype)
+
+
+def _role(name: str) -> str:
+    return name.rpartition("/")[2].partition(":")[0]
+
+
+def _path(array: LazyArray) -> list[str]:
+    return array.name.split("/")
+
+
+def _stand_ins(variables: list[Any]) -> list[Weight]:
+    # Keras 3 wraps a backend's variable in one of its own.
+    found = [one if isinstance(one, Weight) else getattr(one, "value", None) for one in variables]
+    return list({id(one): one for one in found if isinstance(one, Weight)}.values())
+
+
+def _weights(built: Any) -> list[Weight]:
+    return _stand_ins([*getattr(built, "trainable_weights", []), *getattr(built, "non_trainable_weights", [])])
+
+
+def _in_order(layer: Layer, weights: list[Weight], arrays: list[LazyArray]) -> list[tuple[Weight, LazyArray]]:
+    if len(weights) != len(arrays):
+        raise K2smError(
+            f"Layer '{layer.name}' needs {len(weights)} weights, but the file has {len(arrays)} for it.", _SAME_LAYER
+        )
+    return list(zip(weights, arrays))
+
+
+def _by_attribute(layer: Layer, built: Any) -> list[tuple[Weight, LazyArray]]:
+    by_owner = defaultdict(list)
+    for array in sorted(layer.weights, key=lambda array: (len(array.name), array.name)):
+        by_owner[tuple(_path(array)[:-2])].append(array)
+    pairs = []
+    for path, arrays in by_owner.items():
+        owner = built
+        for step in path:
+            owner = _member(owner, step)
+        if owner is None:
+            raise K2smError(f"Layer '{layer.name}' has no place for the weight '{arrays[0].name}'.", _SAME_LAYER)
+        if hasattr(owner, "trainable_weights"):  # and not, say, a seed generator
+            pairs += _in_order(layer, _stand_ins(stack.own_weights(owner)), arrays)
+    bound = {id(weight) for weight, _ in pairs}
+    for weight in _weights(built):
+        if id(weight) not in bound:
+            raise K2smError(f"The file lacks the weight '{weight.name}' of layer '{layer.name}'.", _SAME_LAYER)
+    return pairs
+
+
+def _member(owner: Any, step: str) -> Any:
+    members = list(owner.values()) if isinstance(owner, dict) else owner
+    if isinstance(members, (list, tuple)):
+        return dict(zip(numbered_names([type(member).__name__ for member in members]), members)).get(step)
+    # Releases differ in which sublayers are private.
+    spellings = (step, f"_{step}", step.lstrip("_"))
+    return next((getattr(owner, name) for name in spellings if hasattr(owner, name)), None)

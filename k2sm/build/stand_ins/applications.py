@@ -1,0 +1,40 @@
+"""The layers that keras.applications defines for its own models, and that Keras cannot load by name."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import tensorflow as tf
+
+from k2sm.build.stand_ins.base import StandIn, layer_class
+from k2sm.meaning.vocabulary import APPLICATION
+
+
+class LayerScale(StandIn):
+    defaults = {"projection_dim": 0, "init_values": None}
+
+    def build(self, input_shape: Any) -> None:
+        self.gamma = self.weight("gamma", [self.options.projection_dim])
+
+    def call(self, inputs: Any) -> Any:
+        return inputs * tf.convert_to_tensor(self.gamma)
+
+
+class StochasticDepth(StandIn):
+    defaults = {"drop_path_rate": 0.0}
+
+    def call(self, inputs: Any, training: Any = None) -> Any:
+        if not training:
+            return tf.identity(inputs)
+        whole_rows = [tf.shape(inputs)[0]] + [1] * (len(inputs.shape) - 1)
+        return tf.nn.dropout(inputs, rate=self.options.drop_path_rate, noise_shape=whole_rows)
+
+
+class CustomScaleLayer(StandIn):
+    defaults = {"scale": 1.0}
+
+    def call(self, inputs: Any) -> Any:
+        return inputs[0] + inputs[1] * self.options.scale
+
+
+LAYERS = {APPLICATION + body.__name__: layer_class(body) for body in (LayerScale, StochasticDepth, CustomScaleLayer)}

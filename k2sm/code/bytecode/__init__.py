@@ -1,0 +1,1 @@
+"""Bytecode of any Python to an expression, without running it."""

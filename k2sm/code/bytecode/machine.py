@@ -1,0 +1,267 @@
+"""Follows a function's control flow with expressions in place of values. Nothing is computed here.
+
+A branch becomes a CHOICE, a `for` loop or comprehension becomes a LOOP, and a call to a function
+defined inside the saved one is replaced by its body. So the time taken depends on no value in the file.
+"""
+
+from __future__ import annotations
+
+import heapq
+import sys
+from typing import Any, Sequence
+
+from k2sm.code import expression as ex
+from k2sm.code.bytecode import values
+from k2sm.code.bytecode.calls import CALLS
+from k2sm.code.bytecode.decoding import Instruction, Program
+from k2sm.code.bytecode.frame import NULL, RESULT, UNASSIGNED, YIELDED, Frame, Function, entry
+from k2sm.code.bytecode.instructions import execute, unsupported
+from k2sm.code.bytecode.unmarshal import Code
+from k2sm.code.errors import Malformed, Untranslatable
+from k2sm.code.expression import Node
+
+MAX_STEPS = 20_000
+MAX_NESTING = 40
+MAX_SLOTS = 300
+
+_END = sys.maxsize  # of the function, or of one pass through a loop
+_RETURNS = ("RETURN_VALUE", "RETURN_CONST")
+_RAISES = ("RAISE_VARARGS", "RERAISE")
+
+
+class Machine:
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self.version = program.version
+        self.steps = 0
+        self.nesting = 0
+        # From Python 3.11 no jump leads to a handler, so following the flow would miss it.
+        for body in program.instructions.values():
+            if any(one.name == "PUSH_EXC_INFO" for one in body):
+                raise unsupported("PUSH_EXC_INFO")
+
+    def result_of(self, code: Code, variables: dict[str, Node], caller: Frame | None) -> Node:
+        ended = self.run(Frame(code, variables, caller), 0, _END, None)
+        if ended is None:
+            raise Untranslatable("It always raises an error.")
+        if RESULT not in ended.variables:
+            raise Malformed
+        return ended.variables[RESULT]
+
+    def call(self, frame: Frame, function: Node, args: Sequence[Node], kwargs: dict[str, Node]) -> Node:
+        if function.kind == ex.INNER:
+            return self.inline(frame, function.label, args, kwargs)
+        if function.means(ex.ATTRIBUTE, *values.LIST_CHANGES):
+            frame.change_list(function.parts[0], values.changed_list(function.parts[0], function.label, list(args)))
+            return ex.constant(None)
+        args = [self.as_argument(frame, value) for value in args]
+        kwargs = {key: self.as_argument(frame, value) for key, value in kwargs.items()}
+        result = values.call(function, args, kwargs)
+        if function.means(ex.ATTRIBUTE, "set_shape"):
+            frame.substitute(function.parts[0], result)
+        return result
+
+    def inline(self, frame: Frame, function: Function, args: Sequence[Node], kwargs: dict[str, Node]) -> Node:
+        variables = function.bind(args, kwargs)
+        definer: Frame | None = frame
+        while definer and definer.start != function.defined_in:
+            definer = definer.caller
+        for name in function.code.free:
+            if definer is None:
+                raise Untranslatable("It calls a closure that another function returned.")
+            variables[name] = definer.variables.get(name, UNASSIGNED)
+        self.spend(len(function.code.variables) + len(variables))
+        return self.result_of(function.code, variables, frame)
+
+    def as_argument(self, frame: Frame, value: Node) -> Node:
+        """A function that is passed on, as to `map` or `tf.map_fn`, becomes a FUNCTION."""
+        if value.kind != ex.INNER:
+            return value
+        function, start = value.label, ex.next_serial()
+        required = function.parameters[: len(function.parameters) - len(function.defaults)]
+        parameters = [Node(ex.VARIABLE, name) for name in required]
+        return Node(ex.FUNCTION, start, [*parameters, self.inline(frame, function, parameters, {})])
+
+    def spend(self, steps: int) -> None:
+        self.steps += steps
+        if self.steps > MAX_STEPS:
+            raise Untranslatable(f"Following it takes more than the limit of {MAX_STEPS:,} steps.")
+
+    def run(self, frame: Frame, at: int, stop: int, loop: int | None) -> Frame | None:
+        """Go from `at` to `stop`, inside the loop that starts at `loop`. Return None if the code raises."""
+        self.nesting += 1
+        if self.nesting > MAX_NESTING:
+            raise Untranslatable(f"It is recursive, or nests more than {MAX_NESTING} calls, branches and loops.")
+        instructions = self.program.instructions[frame.code]
+        current: Frame | None = frame
+        while current and at != stop:
+            self.spend(1)
+            if len(current.stack) + len(current.variables) > MAX_SLOTS:
+                raise Untranslatable(f"It holds more than {MAX_SLOTS} values at once.")
+            current, at = self.step(current, entry(instructions, at), at, stop, loop)
+        self.nesting -= 1
+        return current
+
+    def step(self, frame: Frame, one: Instruction, at: int, stop: int, loop: int | None) -> tuple[Frame | None, int]:
+        if one.name in _RAISES:
+            return None, _END
+        following = self.successors(one, at, loop)
+        if one.name in _RETURNS:
+            self.finish(frame, one, loop)
+        elif one.name == "FOR_ITER":
+            self.fold(frame, at)
+        elif len(following) == 2:
+            return self.branch(frame, one, following, stop, loop)
+        elif one.name in CALLS:
+            CALLS[one.name](self, frame, one)
+        elif one.name != "JUMP":
+            execute(frame, one, self.version)
+        return frame, following[0]
+
+    def successors(self, one: Instruction, at: int, loop: int | None) -> list[int]:
+        """Where control goes next: on, then to the jump's target. A loop counts as one instruction."""
+        if one.name in _RAISES or one.name in _RETURNS:
+            return [] if one.name in _RAISES else [_END]
+        if one.target is None:
+            return [at + 1]
+        if one.target <= at and one.target != loop:
+            raise Untranslatable("It has a while loop, or leaves a loop with break.")
+        target = _END if one.target == loop else one.target
+        return [target] if one.name in ("JUMP", "FOR_ITER") else [at + 1, target]
+
+    def finish(self, frame: Frame, one: Instruction, loop: int | None) -> None:
+        if loop is not None:
+            raise Untranslatable("It leaves a loop with return or break.")
+        if one.name == "RETURN_CONST":
+            frame.push(values.literal(entry(frame.code.constants, one.argument)))
+        if len(frame.stack) != 1:
+            raise Malformed
+        frame.variables = {RESULT: frame.variables.get(YIELDED, frame.pop())}
+
+    def branch(
+        self, frame: Frame, one: Instruction, following: list[int], stop: int, loop: int | None
+    ) -> tuple[Frame | None, int]:
+        """Follow both ways to where they meet. A way that raises is left out: the writer did not take it."""
+        condition = tested = frame.pop()
+        jumped = frame.copy()
+        if one.name.endswith("_OR_POP"):
+            jumped.push(tested)
+        elif not one.name.startswith("POP_JUMP_IF_"):
+            raise unsupported(one.name)
+        if one.name.endswith("_NONE"):
+            condition = values.comparison("is", tested, ex.constant(None))
+        ways = [(frame, following[0]), (jumped, following[1])]
+        if "_FALSE" not in one.name and "_NOT_NONE" not in one.name:
+            ways.reverse()
+        if condition.kind == ex.CONSTANT and not hasattr(condition.label, "shape"):
+            return ways[not condition.label]
+        join = min(self.meeting_point(frame, following, loop), stop)
+        yes, no = [self.run(way, at, join, loop) for way, at in ways]
+        return (self.merged(condition, yes, no) if yes and no else yes or no), join
+
+    def meeting_point(self, frame: Frame, starts: list[int], loop: int | None) -> int:
+        instructions = self.program.instructions[frame.code]
+        frontier = sorted(set(starts))
+        while len(frontier) > 1:
+            self.spend(1)
+            at = heapq.heappop(frontier)
+            for following in self.successors(entry(instructions, at), at, loop):
+                if following not in frontier:
+                    heapq.heappush(frontier, following)
+        return frontier[0]
+
+    def merged(self, condition: Node, yes: Frame, no: Frame) -> Frame:
+        if len(yes.stack) != len(no.stack):
+            raise Malformed
+        merged, if_true, if_false = yes.copy(), yes.slots(), no.slots()
+        self.spend(len(if_true) // 4)
+        for slot in {**if_true, **if_false}:
+            first, second = if_true.get(slot, UNASSIGNED), if_false.get(slot, UNASSIGNED)
+            if first is second:
+                continue
+            # A variable that one way leaves unset is read only after the other way.
+            if UNASSIGNED in (first, second):
+                node = first if second is UNASSIGNED else second
+            else:
+                node = values.choice(condition, first, second)
+                node.is_unshared = yes.may_change(first) and no.may_change(second)
+                values.share([] if node.is_unshared else [first, second])
+            merged.set_slot(slot, node)
+        return merged
+
+    def fold(self, frame: Frame, head: int) -> None:
+        """Replace what a loop changes by the results of a LOOP.
+
+        The body is followed with a variable for each slot known to change, until no more are found.
+        """
+        items = frame.stack[frame.position(1)]
+        values.share([items])
+        before = frame.slots()
+        changing: dict[Any, bool] = {}  # each with whether it always holds an unshared list
+        while True:
+            start = ex.next_serial()
+            item = Node(ex.VARIABLE, self.item_name(frame, head))
+            inside, current = frame.copy(), {}
+            for slot, is_unshared in changing.items():
+                current[slot] = Node(ex.VARIABLE, slot if isinstance(slot, str) else "state")
+                current[slot].is_unshared = is_unshared
+                inside.set_slot(slot, current[slot])
+            inside.push(item)
+            ended = self.run(inside, head + 1, _END, head)
+            if ended is None:
+                raise Untranslatable("It always raises an error.")
+            if len(ended.stack) != len(frame.stack) or ended.stack[-1] is not items:
+                raise Malformed
+            after = ended.slots()
+            self.spend(len(after))
+            found = {
+                slot: changing.get(slot, True) and ended.may_change(node) and frame.may_change(before.get(slot, NULL))
+                for slot, node in after.items()
+                if slot in changing or node is not before.get(slot)
+            }
+            if found == changing:
+                break
+            changing = found
+        frame.pop()
+        # From 3.12 the instructions after the loop drop the iterator, and one more value.
+        frame.push(*[NULL] * 2 * (self.version >= (3, 12)))
+        self.close_loop(frame, start, items, item, current, after, changing)
+
+    def close_loop(
+        self,
+        frame: Frame,
+        start: int,
+        items: Node,
+        item: Node,
+        current: dict[Any, Node],
+        after: dict[Any, Node],
+        changing: dict[Any, bool],
+    ) -> None:
+        before = frame.slots()
+        read = set(ex.walk(Node(ex.SEQUENCE, tuple, [after[slot] for slot in current]), start))
+        self.spend(len(read) // 4)
+        had_value = {slot for slot in current if before.get(slot, UNASSIGNED).kind != ex.OPAQUE}
+        carried = [slot for slot in current if slot in had_value or current[slot] in read]
+        first = [before[slot] if slot in had_value else ex.constant(None) for slot in carried]
+        values.share(first + [after[slot] for slot in carried])
+        state = [current[slot] for slot in carried]
+        if len(carried) == 1:
+            step = Node(ex.FUNCTION, start, [*state, item, after[carried[0]]])
+            results = [Node(ex.LOOP, None, [step, items, *first])]
+        else:
+            step = Node(ex.FUNCTION, start, [*state, item, values.sequence(tuple, [after[slot] for slot in carried])])
+            loop = Node(ex.LOOP, None, [step, items, *first])
+            results = [values.index(loop, ex.constant(position)) for position in range(len(carried))]
+        for slot in current:
+            frame.set_slot(slot, Node(ex.OPAQUE, "a variable that is set only inside a loop"))
+        for slot, result in zip(carried, results):
+            result.is_unshared = changing[slot]
+            frame.set_slot(slot, result)
+
+    def item_name(self, frame: Frame, head: int) -> str:
+        first = entry(self.program.instructions[frame.code], head + 1)
+        if first.name == "STORE_DEREF":
+            return entry(frame.code.cells, first.argument)
+        if not first.name.startswith("STORE_FAST"):
+            return "item"
+        return entry(frame.code.variables, first.argument >> 4 * (first.name != "STORE_FAST"))

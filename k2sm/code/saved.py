@@ -1,0 +1,99 @@
+"""Functions and values, as each Keras writes them into a config."""
+
+from __future__ import annotations
+
+import base64
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from k2sm.code import allowed
+from k2sm.code.errors import Malformed, Untranslatable
+from k2sm.code.expression import SavedList
+
+_NUMERIC_DTYPE = re.compile(r"bool|u?int(8|16|32|64)|float(16|32|64)")
+
+
+@dataclass(frozen=True)
+class Bytecode:
+    data: bytes
+    defaults: tuple[Any, ...]
+    closure: tuple[Any, ...]
+
+
+@dataclass(frozen=True)
+class FunctionName:
+    """A function saved without its code. `library` is its name on the allow-list, if it is Keras's own."""
+
+    name: str
+    library: str | None = None
+
+
+def saved_function(config: dict[str, Any], key: str) -> Any:
+    """Return the Bytecode, FunctionName or plain value under `function`, `output_shape` or `mask`."""
+    saved, kind = config.get(key), config.get(f"{key}_type")
+    class_name = saved.get("class_name") if isinstance(saved, dict) else None
+    if kind == "lambda":
+        return _bytecode(saved)
+    if class_name in ("__lambda__", "function") or isinstance(saved, str):
+        return FunctionName(saved) if isinstance(saved, str) else _function(saved)
+    return plain_value(saved)
+
+
+def _function(saved: Any) -> Bytecode | FunctionName:
+    inner = saved.get("config")
+    if saved["class_name"] == "function" and isinstance(inner, str):
+        # The module is compared, never imported.
+        package = re.match(r"keras(?:\.src)?\.(ops\.image|ops|activations)\b", str(saved.get("module")))
+        library = f"keras.{package[1]}.{inner}" if package else ""
+        return FunctionName(inner.rpartition(">")[2], library if allowed.is_name(library) else None)
+    if not isinstance(inner, dict):
+        raise Malformed
+    return _bytecode(inner.get("value") or [inner.get(part) for part in ("code", "defaults", "closure")])
+
+
+def _bytecode(saved: Any) -> Bytecode:
+    parts = [saved, None, None] if isinstance(saved, str) else plain_value(saved)  # Keras 1.0 saves the code alone
+    if not isinstance(parts, (list, tuple)) or len(parts) != 3 or not isinstance(parts[0], str):
+        raise Malformed
+    text, defaults, closure = parts
+    if not all(part is None or isinstance(part, (list, tuple)) for part in (defaults, closure)):
+        raise Malformed
+    try:
+        # Raw code always has a zero byte, and base64 never does.
+        data = text.encode("raw_unicode_escape") if "\0" in text else base64.b64decode(text)
+    except ValueError:
+        raise Malformed from None
+    return Bytecode(data, tuple(defaults or ()), tuple(closure or ()))
+
+
+def plain_value(saved: Any) -> Any:
+    """Restore the tuples, slices and arrays in a config's value. Anything else is left as it is."""
+    if isinstance(saved, (list, tuple)):
+        return (tuple if isinstance(saved, tuple) else SavedList)(map(plain_value, saved))
+    if not isinstance(saved, dict):
+        return saved
+    kind, inner = saved.get("class_name"), saved.get("config")
+    inner = inner if isinstance(inner, dict) else saved
+    items = saved.get("items", inner.get("value"))
+    if kind == "__tuple__" and isinstance(items, (list, tuple)):
+        return tuple(map(plain_value, items))
+    if kind == "__ellipsis__":
+        return Ellipsis
+    if kind == "__slice__" or set(saved) == {"start", "stop", "step"}:
+        return slice(*[plain_value(inner.get(bound)) for bound in ("start", "stop", "step")])
+    if kind in ("__numpy__", "__tensor__") or saved.get("type") == "ndarray":
+        return _array(inner.get("value"), inner.get("dtype"))
+    return {key: plain_value(value) for key, value in saved.items()}
+
+
+def _array(value: Any, dtype: Any) -> Any:
+    import numpy as np
+
+    try:
+        array = np.array(value, dtype if _NUMERIC_DTYPE.fullmatch(str(dtype)) else None)
+    except (TypeError, ValueError, OverflowError):
+        array = np.array(None)
+    if array.dtype.kind not in "biuf":
+        raise Untranslatable("It is given an array that does not hold plain numbers.")
+    return array

@@ -1,0 +1,222 @@
+"""Functions and classes that custom code may import from its own era's Keras, and the building one lacks or changed."""
+
+from __future__ import annotations
+
+import functools
+import re
+from types import SimpleNamespace
+from typing import Any, Callable
+
+import tensorflow as tf
+
+from k2sm.code.evaluate.dialect import Dialect
+from k2sm.code.evaluate.keras_names import Backend
+from k2sm.errors import K2smError
+from k2sm.meaning.plan import Plan
+from k2sm.stack import Kit
+from k2sm.writers import KERAS1, KERAS3, STANDALONE, Writer
+
+# Backend functions whose meaning has changed, which Lambda layers need in their writer's version too.
+_CHANGED_FUNCTIONS = ("batch_dot", "resize_images")
+_CHANGED_IN_STANDALONE = ("l2_normalize", "tile", "binary_crossentropy", "categorical_crossentropy")
+_THEANO_DIFFERS = "Theano computed it differently"
+_ORDERINGS = {"th": "channels_first", "tf": "channels_last", "default": None}
+_KERAS1_ARGUMENTS = {"border_mode": "padding", "filter_dilation": "dilation_rate", "dim": "axis", "std": "stddev"}
+_KERAS1_INITIALIZERS = """glorot_normal glorot_uniform he_normal he_uniform identity lecun_uniform normal one
+    orthogonal uniform zero"""
+_KERAS1_REGULARIZERS = "l1 l2 l1l2 activity_l1 activity_l2 activity_l1l2 get"
+
+
+def is_standalone(writer: Writer) -> bool:
+    return writer.family in (KERAS1, STANDALONE)
+
+
+def unavailable(name: str, reason: str) -> type:
+    """A stand-in that can be imported and subclassed, and refuses to be called."""
+
+    def refuse(cls: type, *args: Any, **kwargs: Any) -> Any:
+        raise K2smError(f"The custom objects use {name}, but {reason}.", "Rewrite that part of their source.")
+
+    return type(name.rpartition(".")[2], (), {"__new__": refuse})
+
+
+def names_of_era(dialect: Dialect, plan: Plan, registered: dict[str, Any]) -> dict[str, Any]:
+    """Return what takes precedence over the building Keras, by its package under `keras`."""
+    kit, writer, registry = dialect.kit, dialect.writer, _registry(registered)
+    names = {"utils": dict(registry), "saving": registry, "layers": {}, "backend": _image_format(plan)}
+    if writer.family != KERAS3:
+        names["layers"].update(_recurrent_layers(dialect))
+        changed = _CHANGED_FUNCTIONS + (_CHANGED_IN_STANDALONE if is_standalone(writer) else ())
+        names["backend"].update({name: getattr(Backend(dialect), name) for name in changed})
+    if is_standalone(writer):
+        names["layers"].update(_layers(dialect))
+        names["backend"].update(_backend(kit, writer))
+    if writer.family == KERAS1:
+        initializers = {name: _keras1_initializer(kit, name) for name in _KERAS1_INITIALIZERS.split()}
+        names["initializations"] = {**initializers, "get": lambda identifier, **_: _keras1_initializer(kit, identifier)}
+        # Neither acts at inference, and Keras 1 saves both in a form that no later Keras reads.
+        names["regularizers"] = dict.fromkeys(_KERAS1_REGULARIZERS.split(), lambda *args, **kwargs: None)
+        names["constraints"] = {"get": lambda *args, **kwargs: None}
+        names["utils"]["conv_output_length"] = _conv_output_length
+    return {package: SimpleNamespace(**members) for package, members in names.items()}
+
+
+def _registry(registered: dict[str, Any]) -> dict[str, Any]:
+    def register_keras_serializable(package: str = "Custom", name: str | None = None) -> Callable[[Any], Any]:
+        def register(thing: Any) -> Any:
+            registered[f"{package}>{name or thing.__name__}"] = thing
+            registered.setdefault(name or thing.__name__, thing)
+            return thing
+
+        return register
+
+    return {"get_custom_objects": lambda: registered, "register_keras_serializable": register_keras_serializable}
+
+
+def _image_format(plan: Plan) -> dict[str, Any]:
+    """The writer's keras.json is not in the file, so the model's own layers have to tell."""
+
+    def image_data_format() -> str:
+        moved = [layer.channel_axis for layer in plan.source.model.walk()]
+        name = "channels_first" if any(axis and axis < 0 for axis in moved) else "channels_last"
+        text = f"Custom code asks for the writer's image data format, which is taken as {name}, as in the other layers."
+        plan.assumptions += [text] if text not in plan.assumptions else []
+        return name
+
+    def image_dim_ordering() -> str:
+        return "th" if image_data_format() == "channels_first" else "tf"
+
+    return {"image_data_format": image_data_format, "image_dim_ordering": image_dim_ordering}
+
+
+def _recurrent_layers(dialect: Dialect) -> dict[str, Any]:
+    """Their defaults changed with Keras 2.3 and with TensorFlow 2. None stands for one that cannot be known."""
+    has_sigmoid = resets_after = None if dialect.tensorflow is None else dialect.tensorflow == 2
+    if is_standalone(dialect.writer):
+        has_sigmoid, resets_after = dialect.writer.version >= (2, 3), False
+    gate = {"recurrent_activation": {True: "sigmoid", False: "hard_sigmoid", None: None}[has_sigmoid]}
+    return {
+        name: _with_defaults(getattr(dialect.kit.keras.layers, name), {**gate, **more})
+        for kind, more in (("LSTM", {}), ("GRU", {"reset_after": resets_after}))
+        for name in (kind, f"{kind}Cell")
+    }
+
+
+def _layers(dialect: Dialect) -> dict[str, Any]:
+    layers, writer = dialect.kit.keras.layers, dialect.writer
+
+    class UpSampling2D(layers.UpSampling2D):  # type: ignore[name-defined]
+        def call(self, inputs: Any) -> Any:
+            rows, columns = self.size
+            return Backend(dialect).resize_images(inputs, rows, columns, self.data_format, self.interpolation)
+
+    names = {
+        "_Conv": layers.Conv2D.__base__,
+        "_Merge": layers.Add.__base__,
+        "Container": dialect.kit.keras.Model,
+        "UpSampling2D": UpSampling2D,
+        "Wrapper": layers.TimeDistributed.__base__,
+    }
+    changed = ""
+    if writer.family == KERAS1:
+        changed, reason = r".*Conv.*|.*Pooling[123]D|BatchNormalization", "Keras 1 gave it other arguments"
+    elif writer.backend == "theano":
+        changed, reason = r".*Conv.*|(Max|Average)Pooling\dD", _THEANO_DIFFERS
+    names.update({name: unavailable(name, reason) for name in [*names, *dir(layers)] if re.fullmatch(changed, name)})
+    return names
+
+
+def _with_defaults(base: Any, defaults: dict[str, Any]) -> Any:
+    def __init__(self: Any, *args: Any, **config: Any) -> None:
+        positional = ("units", "activation", "recurrent_activation")[: len(args)]
+        missing = {key: value for key, value in defaults.items() if key not in (*positional, *config)}
+        if None in missing.values():
+            raise K2smError(
+                f"The custom objects make a {base.__name__} with defaults that differ between TensorFlow 1 and 2, "
+                "and the file does not say which it used.",
+                f"State {' and '.join(missing)} in their source.",
+            )
+        base.__init__(self, *args, **missing, **config)
+
+    return type(base.__name__, (base,), {"__init__": __init__})
+
+
+def _backend(kit: Kit, writer: Writer) -> dict[str, Any]:
+    backend = kit.keras.backend
+
+    def variable(value: Any, dtype: Any = None, name: str | None = None, constraint: Any = None) -> Any:
+        # keras 2.3's own function would make a real variable, which cannot be frozen.
+        return tf.Variable(tf.cast(value, dtype or backend.floatx()), name=name)
+
+    def filled(fill: Callable[..., Any]) -> Callable[..., Any]:
+        def make(shape: Any, dtype: Any = None, name: str | None = None) -> Any:
+            value = fill(shape, dtype or backend.floatx())
+            return variable(value, dtype, name) if value.shape.is_fully_defined() else value
+
+        return make
+
+    def drawn(shape: Any, *args: Any, dtype: Any = None, name: str | None = None, **kwargs: Any) -> Any:
+        return new_weight(shape, name, dtype or backend.floatx())
+
+    names = {
+        "variable": variable,
+        "zeros": filled(tf.zeros),
+        "ones": filled(tf.ones),
+        "random_uniform_variable": drawn,
+        "random_normal_variable": drawn,
+        "_BACKEND": "tensorflow",
+        "_to_tensor": tf.convert_to_tensor,
+    }
+    if writer.family == KERAS1:
+        for name in ("expand_dims", "pool2d", "pool3d", "random_normal"):
+            names[name] = _with_keras1_arguments(getattr(backend, name))
+        names["conv2d"] = _with_keras1_arguments(functools.partial(_keras1_conv2d, backend))
+    if writer.backend == "theano":
+        differing = (name for name in dir(backend) if re.fullmatch(r"(\w+_)?conv\dd(_transpose)?", name))
+        names.update({name: unavailable(f"K.{name}", _THEANO_DIFFERS) for name in differing})
+        for name in ("pool2d", "pool3d"):
+            names[name] = functools.partial(_theano_pool, names.get(name, getattr(backend, name)))
+    return names
+
+
+def _theano_pool(pool: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    if any(isinstance(one, str) and one == "same" for one in (*args, *kwargs.values())):
+        unavailable("`same` pooling", _THEANO_DIFFERS)()
+    return pool(*args, **kwargs)
+
+
+def _with_keras1_arguments(function: Callable[..., Any]) -> Callable[..., Any]:
+    def call(*args: Any, image_shape: Any = None, filter_shape: Any = None, **kwargs: Any) -> Any:
+        kwargs = {_KERAS1_ARGUMENTS.get(key, key): value for key, value in kwargs.items()}
+        if "dim_ordering" in kwargs:
+            kwargs["data_format"] = _ORDERINGS[kwargs.pop("dim_ordering")]
+        return function(*args, **kwargs)
+
+    return call
+
+
+def _keras1_conv2d(backend: Any, x: Any, kernel: Any, *args: Any, **kwargs: Any) -> Any:
+    filters_first = kwargs.get("data_format") == "channels_first"
+    return backend.conv2d(x, tf.transpose(kernel, (2, 3, 1, 0)) if filters_first else kernel, *args, **kwargs)
+
+
+def _keras1_initializer(kit: Kit, identifier: Any) -> Callable[..., Any]:
+    """Keras 1's initialisers return variables. The file supplies the values, so one serves for all."""
+    if callable(identifier):
+        return identifier
+
+    def initializer(shape: Any, *args: Any, name: str | None = None, **kwargs: Any) -> Any:
+        return new_weight(shape, name, kit.keras.backend.floatx())
+
+    initializer.__name__ = str(identifier)
+    return initializer
+
+
+def new_weight(shape: Any, name: str | None, dtype: Any) -> Any:
+    """A variable without a value: the file has one for it, or the model is refused."""
+    return tf.Variable(name=name, shape=[int(size) for size in shape], dtype=dtype)
+
+
+def _conv_output_length(length: int | None, width: int, mode: str, stride: int, dilation: int = 1) -> int | None:
+    change = {"same": 0, "valid": -1, "full": 1}[mode] * (width - 1) * dilation
+    return None if length is None else -(-(length + change) // stride)

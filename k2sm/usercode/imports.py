@@ -1,0 +1,193 @@
+"""What `import keras` and `import tensorflow` give inside the user's custom objects.
+
+Each module is a view: a list of real modules that is searched in turn, under the paths of every release.
+Keras's inner modules are reached here, and only when the user's own source names them.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import importlib
+import inspect
+import re
+from types import ModuleType, SimpleNamespace
+from typing import Any, Callable, Sequence
+
+import numpy as np
+import tensorflow as tf
+
+from k2sm.code import Untranslatable
+from k2sm.code.evaluate.dialect import Dialect
+from k2sm.code.evaluate.tensorflow_names import either
+from k2sm.errors import K2smError
+from k2sm.meaning.plan import Plan
+from k2sm.stack import Kit
+from k2sm.usercode import era_names as old_names
+
+_KERAS_PATH = re.compile(r"^(tf_keras|tensorflow(\.compat\.v\d|\.python|\.contrib)?\.keras)(\.python\.keras)?(?=\.|$)")
+# Modules that later releases merged or moved, by the package that held them.
+_OLD_MODULES = {
+    "keras": "applications engine initializations legacy objectives wrappers",
+    "keras.backend": "common tensorflow_backend theano_backend",
+    "keras.engine": "base_layer input_layer input_spec network sequential topology training",
+    "keras.layers": """advanced_activations convolutional convolutional_recurrent core embeddings local merge noise
+        normalization pooling recurrent wrappers""",
+    "keras.legacy": "interfaces layers",
+    "keras.utils": "conv_utils generic_utils layer_utils np_utils tf_utils",
+}
+# Standalone Keras's layer modules list no `__all__`, and code relies on what `import *` brought along.
+_LAYERS_ALSO_GIVES = {
+    **{name: f"keras.{name}" for name in ("activations", "constraints", "initializers", "regularizers")},
+    "K": "keras.backend",
+    "np": "numpy",
+}
+_NUMPY_ALIASES = SimpleNamespace(float=float, int=int, bool=bool, object=object, complex=complex, str=str)
+_ABSENT = object()
+
+
+class _View(ModuleType):
+    """A module whose attributes are found when they are asked for."""
+
+    def __init__(self, path: str, find: Callable[[str], Any], sources: Sequence[Any]) -> None:
+        super().__init__(path)
+        self.__find, self.__sources = find, sources
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "__all__":
+            names = {one for source in self.__sources for one in dir(source) if not one.startswith("_")}
+            public = [one for one in sorted(names) if not isinstance(self.__find(one), ModuleType)]
+            return [*public, *_LAYERS_ALSO_GIVES] if self.__name__.startswith("keras.layers") else public
+        value = _ABSENT if name.startswith("__") and name != "__version__" else self.__find(name)
+        if value is _ABSENT:
+            raise AttributeError(f"module '{self.__name__}' has no attribute '{name}'")
+        return value
+
+
+class OldImports:
+    def __init__(self, kit: Kit, plan: Plan) -> None:
+        dialect = Dialect(kit, plan.source.writer)
+        self.kit = kit
+        self.registered: dict[str, Any] = {}  # kept apart from Keras's own registry, which outlives a job
+        self._names = old_names.names_of_era(dialect, plan, self.registered)
+        self._views: dict[str, ModuleType] = {}
+        self._given: dict[int, Any] = {}
+        self._major = dialect.tensorflow
+        versions = [tf.compat.v1, tf.compat.v2]
+        self._tensorflows = [*(versions if self._major == 1 else versions[::-1]), tf]
+
+    def answers_for(self, package: str) -> bool:
+        return package in ("keras", "tf_keras", "tensorflow", "numpy", "theano")
+
+    def has_given(self, name: str, value: Any) -> bool:
+        """Whether this is a class that the user merely imported from here."""
+        return isinstance(value, type) and value.__name__ == name and id(value) in self._given
+
+    def module(self, path: str, wanted: Sequence[str]) -> Any:
+        """Answer an import statement. A name that is gone fails when it is used, since many never are."""
+        package = path.partition(".")[0]
+        if package == "numpy":
+            return self._view("numpy") if path == "numpy" or not wanted else importlib.import_module(path)
+        view = self._view(package)
+        for part in path.split(".")[1:]:
+            inner = self._view(f"{view.__name__}.{part}")
+            if not isinstance(getattr(view, part, None), ModuleType):
+                setattr(view, part, inner)
+            view = inner
+        if not wanted:
+            return self._view(package)
+        if "*" in wanted:
+            return view
+        return SimpleNamespace(**{name: self._imported(view, name) for name in wanted})
+
+    def _imported(self, view: ModuleType, name: str) -> Any:
+        path = f"{view.__name__}.{name}"
+        if hasattr(view, name):
+            return getattr(view, name)
+        if any(getattr(source, "__name__", "").endswith(f".{name}") for source in self._sources(path)):
+            return self._view(path)
+        return self._give(old_names.unavailable(path, f"{self.kit.name} does not have it"))
+
+    def _view(self, path: str) -> ModuleType:
+        path = _KERAS_PATH.sub("keras", path)
+        if path not in self._views:
+            sources = [source for source in self._sources(path) if source is not None]
+            self._views[path] = _View(path, functools.partial(self._find, path, sources), sources)
+        return self._views[path]
+
+    def _sources(self, path: str) -> list[Any]:
+        package, *parts = path.split(".")
+        if package == "numpy":
+            return [_NUMPY_ALIASES, np]
+        if package == "theano":
+            return []
+        if package == "tensorflow":
+            public = [_walk(root, parts) for root in self._tensorflows]
+            if parts[:1] == ["compat"] and len(parts) > 1:  # the source has chosen a version itself
+                public = public[-1:]
+            return public if any(public) else [_real_module(path)]
+        keras = self.kit.keras
+        area = parts[0] if parts else ""
+        sources = [self._names.get("layers" if area in ("engine", "legacy") else area), _walk(keras, parts)]
+        if parts:
+            sources += map(_real_module, self.kit.inner_modules(parts))
+        if area in ("engine", "legacy"):
+            return [*sources, keras.layers, keras.models]
+        return [*sources, getattr(keras, area, None)] if len(parts) > 1 else sources
+
+    def _find(self, path: str, sources: Sequence[Any], name: str) -> Any:
+        inner_path = f"{path}.{name}"
+        if _KERAS_PATH.fullmatch(inner_path) or inner_path in (
+            "keras.backend.tf",
+            "keras.backend.tensorflow_backend.tf",
+        ):
+            return self._view("tensorflow" if name == "tf" else "keras")
+        if path.startswith("keras.layers") and name in _LAYERS_ALSO_GIVES:
+            return self._view(_LAYERS_ALSO_GIVES[name])
+        if name in _OLD_MODULES.get(path, "").split():
+            return self._view(inner_path)
+        found = [value for value in (getattr(source, name, _ABSENT) for source in sources) if value is not _ABSENT]
+        if not found:
+            return _ABSENT
+        if path == "numpy":
+            return found[0]
+        if isinstance(found[0], ModuleType):
+            # A module that another merely imports, as `keras.layers.core` does `K`, is known by its own name.
+            own_name = found[0].__name__.rpartition(".")[2]
+            if own_name == name or name in ("v1", "v2") or path.startswith("tensorflow"):
+                return self._view(inner_path)
+            return self._view("keras.backend") if own_name == "backend" else found[0]
+        if path.startswith("tensorflow") and len(sources) > 1:
+            first, second = (
+                getattr(_walk(root, path.split(".")[1:]), name, None) for root in (tf.compat.v1, tf.compat.v2)
+            )
+            if first is not second and inspect.isfunction(first) and inspect.isfunction(second):
+                return _of_either_version(inner_path.replace("tensorflow", "tf", 1), first, second, self._major)
+        return self._give(found[0])
+
+    def _give(self, value: Any) -> Any:
+        self._given[id(value)] = value
+        return value
+
+
+def _of_either_version(name: str, first: Any, second: Any, major: int | None) -> Any:
+    @functools.wraps(first if major == 1 else second)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return either(name, first, second, major, *args, **kwargs)
+        except Untranslatable as error:
+            versions = (name.replace("tf", f"tf.compat.v{number}", 1) for number in (1, 2))
+            raise K2smError(error.cause, "Write {} or {} in the custom objects.".format(*versions)) from None
+
+    return call
+
+
+def _walk(root: Any, parts: Sequence[str]) -> Any:
+    found = functools.reduce(lambda module, part: getattr(module, part, None), parts, root)
+    return found if isinstance(found, ModuleType) else None
+
+
+def _real_module(path: str) -> ModuleType | None:
+    with contextlib.suppress(ImportError):
+        return importlib.import_module(path)
+    return None
