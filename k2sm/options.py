@@ -45,6 +45,9 @@ class SharedOptions:
     signature: str | None = None
     tags: Sequence[str] = ()
     inputs: str | os.PathLike[str] | None = None
+    expected: str | os.PathLike[str] | None = None
+    python: str | os.PathLike[str] | None = None
+    quick: bool = False
     rtol: float | None = None
     atol: float | None = None
     seed: int = 0
@@ -65,15 +68,13 @@ class SharedOptions:
         _require(all(0 <= value < math.inf for value in tolerances), "A tolerance must be finite and not negative.")
         _require(0 <= self.seed < 2**32, "--seed must be from 0 to 4294967295.")
         _require(self.signature != "", "--signature cannot be empty.")
+        _require(not self.expected or self.inputs, "--expected needs --inputs: the samples that gave those outputs.")
+        _require(not (self.quick and self.python), "--quick cannot be combined with --python, which it would skip.")
 
 
 @dataclass
 class VerifyOptions(SharedOptions):
-    expected: str | os.PathLike[str] | None = None
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        _require(not self.expected or self.inputs, "--expected needs --inputs: the samples that gave those outputs.")
+    pass
 
 
 @dataclass
@@ -102,7 +103,7 @@ class ConvertOptions(SharedOptions):
                 self.format != "graph-def" or not getattr(self, name),
                 f"{flag(name)} cannot be combined with --format graph-def: a bare GraphDef has no {what}.",
             )
-        for name in ("inputs", "rtol", "atol"):
+        for name in ("inputs", "python", "rtol", "atol"):
             _require(
                 self.verify or getattr(self, name) is None,
                 f"{flag(name)} cannot be combined with --no-verify: only verification uses it.",

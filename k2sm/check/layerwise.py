@@ -11,8 +11,8 @@ import numpy as np
 
 from k2sm.arrays import element_count
 from k2sm.build.trace import LayerOutput
+from k2sm.check.candidates.runner import RunError
 from k2sm.check.comparison import Difference, Tolerance, broken, compare
-from k2sm.check.runner import RunError
 from k2sm.check.sides import Side
 from k2sm.graph.batch_norm import LINEAR_OPS
 from k2sm.graph.capture import is_layer_output, layer_output_name

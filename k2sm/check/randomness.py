@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from k2sm.check.runner import FIXABLE_RANDOM_OPS
+from k2sm.check.candidates.runner import FIXABLE_RANDOM_OPS
 from k2sm.graph.branches import pin_learning_phase, take_constant_branches
 from k2sm.graph.frozen import FrozenGraph
 from k2sm.graph.nodes import RANDOM_OPS, ancestors, called_functions, consumers, every_node, node_name

@@ -11,14 +11,15 @@ from typing import Any, Sequence
 import numpy as np
 
 from k2sm.arrays import element_count
+from k2sm.check.candidates.runner import RunError
 from k2sm.check.comparison import BLURRED, Tolerance, compare, is_continuous, spread_of
+from k2sm.check.inputs.samples import InputSpec, Recipe, generate
+from k2sm.check.inputs.trials import Trial
+from k2sm.check.inputs.user_samples import UserSamples
 from k2sm.check.matching import contract_problems
-from k2sm.check.runner import RunError
-from k2sm.check.samples import InputSpec, Recipe, generate
+from k2sm.check.references.recorded import judge_recorded
 from k2sm.check.scoreboard import Scoreboard, tensor_title
 from k2sm.check.sides import Side, choose, open_export, precision_of
-from k2sm.check.trials import Trial
-from k2sm.check.user_samples import UserSamples
 from k2sm.errors import K2smError, UsageError
 from k2sm.export import manifest
 from k2sm.export.keys import Keys
@@ -108,7 +109,7 @@ def replay(export: Export, options: VerifyOptions) -> dict[str, Any]:
                 samples = UserSamples(options.inputs, options.expected, signature, keys, states)
                 for trial, recorded in samples.batches():
                     board.trials.append(trial)
-                    samples.judge_recorded(side, trial, recorded, tolerance, board)
+                    judge_recorded(side, trial, recorded, tolerance, board)
     except RunError as error:
         board.problems.append(f"The export does not run on this TensorFlow: {error}")
     report = board.report()

@@ -9,7 +9,7 @@ from typing import Any, Sequence
 import numpy as np
 
 from k2sm.check.comparison import Difference, top1_matches
-from k2sm.check.trials import Trial
+from k2sm.check.inputs.trials import Trial
 
 
 @dataclass

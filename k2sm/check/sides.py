@@ -10,11 +10,11 @@ import numpy as np
 import tensorflow as tf
 
 from k2sm.build.trace import Trace
+from k2sm.check.candidates.runner import RunError, Runner
+from k2sm.check.candidates.safety import require_harmless
 from k2sm.check.comparison import ROUNDING_STEPS, Difference, Tolerance, distance, jitter
-from k2sm.check.input_specs import input_specs
-from k2sm.check.runner import RunError, Runner
-from k2sm.check.safety import require_harmless
-from k2sm.check.samples import InputSpec
+from k2sm.check.inputs.samples import InputSpec
+from k2sm.check.inputs.specs import input_specs
 from k2sm.errors import K2smError, UsageError
 from k2sm.export.reading import Export, MetaGraph
 from k2sm.export.variables import CHECKPOINT

@@ -11,15 +11,16 @@ import numpy as np
 
 from k2sm.build.trace import Trace
 from k2sm.check import replay
+from k2sm.check.candidates.runner import RunError
 from k2sm.check.comparison import Difference, Tolerance, barely_responds, compare
+from k2sm.check.inputs.trials import Trial, TrialSet, image_trial, synthetic_trials
+from k2sm.check.inputs.user_samples import UserSamples
 from k2sm.check.layerwise import Layerwise
 from k2sm.check.matching import CountMismatch, contract_problems, export_side, layer_names_of
 from k2sm.check.randomness import random_nodes
-from k2sm.check.runner import RunError
+from k2sm.check.references.recorded import judge_recorded
 from k2sm.check.scoreboard import Scoreboard, finite, tensor_title
 from k2sm.check.sides import Side, keras_side, precision_of, specs_of
-from k2sm.check.trials import Trial, TrialSet, image_trial, synthetic_trials
-from k2sm.check.user_samples import UserSamples
 from k2sm.errors import K2smError
 from k2sm.export.keys import Keys
 from k2sm.export.reading import Export
@@ -148,7 +149,7 @@ class _Comparison:
         for trial, recorded in samples.batches():
             if trials.attempt(iter([trial]), self._run_keras):
                 self._judge(trial)
-                samples.judge_recorded(self.exported, trial, recorded, self.tolerance, self.board)
+                judge_recorded(self.exported, trial, recorded, self.tolerance, self.board)
         if len(trials.usable) == before:
             raise K2smError(f"None of the samples is usable: {trials.set_aside[-1]}.", "", str(samples.path))
         if before == 0:

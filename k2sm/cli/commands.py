@@ -116,6 +116,9 @@ _NAMES = [
 ]
 _CHECK = [
     _option("--inputs", "Also compare on your own samples (.npy or .npz).", "FILE"),
+    _option("--expected", "The outputs recorded for --inputs (.npy or .npz).", "FILE"),
+    _option("--python", "Also compare with the Keras of this interpreter. The file's code runs there.", "PATH"),
+    _option("--quick", "Compare with k2sm's own build alone, not with Keras's loader."),
     _option("--rtol", "Allowed error, as a share of each output's spread.", "X", type=float),
     _option("--atol", "Allowed absolute error.", "X", type=float),
     _option("--seed", "Seed of the synthetic inputs. Default: 0.", "N", type=int, default=0),
@@ -207,10 +210,7 @@ k2sm = click.Group(
                 "The model": _MODEL,
                 "Shape and cut, where the export does not record them": _SHAPE,
                 "Names in the export": _NAMES,
-                "Verification": [
-                    *_CHECK,
-                    _option("--expected", "The outputs recorded for --inputs (.npy or .npz).", "FILE"),
-                ],
+                "Verification": _CHECK,
                 "Output": _OUTPUT,
             },
             [click.Argument(["paths"], nargs=-1, required=True, metavar="[MODEL] EXPORT")],

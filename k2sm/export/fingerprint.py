@@ -18,7 +18,7 @@ from k2sm.options import ConvertOptions
 from k2sm.usercode.loader import source_file
 from k2sm.version import __version__
 
-_NO_EFFECT_ON_BYTES = ("force", "model_version", "inputs")
+_NO_EFFECT_ON_BYTES = ("force", "model_version", "inputs", "expected", "python")
 
 
 def settings(options: ConvertOptions) -> dict[str, Any]:

@@ -2,22 +2,14 @@
 
 from __future__ import annotations
 
-import contextlib
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, Callable, Iterator
+from typing import Any, Callable
 
 from k2sm.build.trace import Trace
-from k2sm.check import replay
-from k2sm.check.input_specs import input_specs
 from k2sm.check.randomness import is_random
-from k2sm.check.runner import Runner
-from k2sm.check.sides import Side
-from k2sm.check.trials import image_trial, synthetic_trials
-from k2sm.check.verification import verify_export
-from k2sm.errors import K2smError, MismatchError
+from k2sm.errors import K2smError
 from k2sm.export import manifest, writing
-from k2sm.export.reading import read_export
 from k2sm.export.variables import with_variables, write_checkpoint
 from k2sm.export.warmup import write_warmup
 from k2sm.graph.capture import capture
@@ -28,6 +20,8 @@ from k2sm.graph.passes import optimise
 from k2sm.graph.portable import make_portable
 from k2sm.graph.quantizing import quantize
 from k2sm.jobs.building import build
+from k2sm.jobs.checking import verify_staged
+from k2sm.jobs.warming import warmup_requests
 from k2sm.meaning.plan import Plan
 from k2sm.options import DEFAULT_SIGNATURE, DEFAULT_TAG, IMAGE_SIGNATURE, ConvertOptions
 
@@ -54,22 +48,11 @@ def write_export(
     progress("Writing")
     hashes = _write(graph, facts, options, staged)
     if options.warmup:
-        write_warmup(staged, _warmup_requests(optimised, graph, traced, options))
+        write_warmup(staged, warmup_requests(optimised, graph, traced, options))
     verification = stored_verification = None
     if options.verify:
         progress("Verifying")
-        export = read_export(staged)
-        export.manifest = facts
-        outcome = verify_export(traced, keys, export, options)
-        verification, stored_verification = outcome.report, outcome.synthetic_report
-        if not verification["passed"]:
-            raise MismatchError(
-                "The export's numbers differ from Keras's, so it was not kept.",
-                "If the difference is acceptable, pass --rtol or --atol; otherwise please report it.",
-                verification,
-            )
-        if outcome.record and staged.is_dir():
-            manifest.write_json(staged / replay.PATH, outcome.record)
+        verification, stored_verification = verify_staged(traced, keys, staged, facts, options)
     if staged.is_dir():
         manifest.write(staged, {**facts, "verification": stored_verification}, hashes)
     return {**facts, "verification": verification}
@@ -142,22 +125,3 @@ def _write(graph: FrozenGraph, facts: dict[str, Any], options: ConvertOptions, s
         graph = with_variables(graph, meta_graph)
     name = "saved_model.pbtxt" if options.as_text else "saved_model.pb"
     return {name: writing.write_graph(staged / name, graph, meta_graph, options.as_text)}
-
-
-def _warmup_requests(
-    optimised: FrozenGraph, graph: FrozenGraph, traced: Trace, options: ConvertOptions
-) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Serving refuses to load a model whose warm-up fails, so each request has been run."""
-    signature = graph.signature
-    specs = input_specs(optimised, len(traced.state_inputs), has_masking=False)
-    with contextlib.closing(Runner(graph, setup=[(name, {}) for name in graph.initializers])) as runner:
-        side, fetches = Side(runner, signature), [end.tensor for end in signature.outputs]
-        weight_count = sum(array.size for array in graph.weights.values())
-        trials = synthetic_trials(specs, weight_count, options.seed, lambda inputs: side.run(inputs, fetches))
-    if not trials.usable:
-        raise K2smError(f"No synthetic input suits the model: {'; '.join(trials.set_aside)}.", "Leave out --warmup.")
-    for trial in trials.usable:
-        yield next(iter(graph.signatures)), {end.key: value for end, value in zip(signature.inputs, trial.inputs)}
-    if options.image_input:
-        images = image_trial(signature.inputs[0], options.image_input, options.seed).encoded
-        yield IMAGE_SIGNATURE, {graph.signatures[IMAGE_SIGNATURE].inputs[0].key: images}

@@ -29,7 +29,7 @@ def prepare(source: Source, options: SharedOptions) -> Plan:
     names = [call.layer.name for call in model.inputs]
     keys = signature_keys("input", names, [], options.input_key[: len(names)])
     set_input_shapes(model, keys, options.input_shape, options.batch_size)
-    plan = make_plan(source, Assumptions(options.assume))
+    plan = make_plan(source, Assumptions(options.assume, has_witness=bool(options.expected or options.python)))
     if not options.custom_objects:
         vocabulary.require_known(model, {}, lambda_names(model) if not options.trust_code else [])
         for layer in model.walk():

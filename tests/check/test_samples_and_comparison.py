@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from k2sm.check.comparison import Tolerance, compare, jitter, spread_of
-from k2sm.check.samples import InputSpec, Recipe, generate
+from k2sm.check.inputs.samples import InputSpec, Recipe, generate
 
 distributions = st.sampled_from(["unit", "normal", "pixel"])
 seeds = st.integers(0, 2**32 - 1)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Iterator, Mapping
 
-from k2sm.check.samples import InputSpec
+from k2sm.check.inputs.samples import InputSpec
 from k2sm.graph.frozen import FrozenGraph
 from k2sm.graph.nodes import Node, called_functions, data_inputs, node_name, static_shape, through_identities
 

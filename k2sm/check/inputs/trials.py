@@ -9,9 +9,9 @@ import numpy as np
 import tensorflow as tf
 
 from k2sm.arrays import element_count
+from k2sm.check.candidates.runner import RunError
 from k2sm.check.comparison import is_continuous
-from k2sm.check.runner import RunError
-from k2sm.check.samples import InputSpec, Recipe, generate, shape_for
+from k2sm.check.inputs.samples import InputSpec, Recipe, generate, shape_for
 from k2sm.graph.frozen import Endpoint
 from k2sm.graph.image_input import image_layout, scaled
 from k2sm.graph.session import open_session

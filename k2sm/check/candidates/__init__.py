@@ -1,0 +1,1 @@
+"""Exports, opened so that they can be run."""

@@ -1,0 +1,1 @@
+"""The batches that an export is checked on."""

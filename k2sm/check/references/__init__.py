@@ -1,0 +1,1 @@
+"""What an export is compared with."""

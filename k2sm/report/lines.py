@@ -1,0 +1,20 @@
+"""Lines that several reports share."""
+
+from __future__ import annotations
+
+from typing import Any, Dict, Sequence
+
+from k2sm.report.page import Page
+
+Report = Dict[str, Any]
+
+
+def show_interpretation(page: Page, report: Report) -> None:
+    if report.get("rules"):
+        page.line(", ".join(report["rules"]), "Rules applied:")
+    show_each(page, "Assumed:", report.get("assumptions", []), "bold yellow")
+
+
+def show_each(page: Page, label: str, lines: Sequence[str], style: str = "bold") -> None:
+    for line in lines:
+        page.line(line, label, style)
