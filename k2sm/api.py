@@ -16,7 +16,9 @@ from k2sm.errors import K2smError, UsageError, about
 from k2sm.export import fingerprint, manifest, publishing
 from k2sm.jobs import preparing
 from k2sm.jobs.describing import describe_keras_file
+from k2sm.jobs.witnesses import start_witnesses
 from k2sm.options import ConvertOptions, VerifyOptions
+from k2sm.report.conversion import as_json
 from k2sm.report.failure import failure_report
 from k2sm.report.usage import usage_examples
 from k2sm.source import sniff
@@ -68,6 +70,7 @@ def verify(model: PathLike | None, export: PathLike | None = None, **options: An
         raise UsageError("verify needs an export.")
     with _job(Path(export)) as files:
         with about(model):
+            witnesses = start_witnesses(Path(model), chosen, files) if model else []
             source = preparing.read(Path(model), chosen, files) if model else None
         sniff.require_export(Path(export))
         stack.import_tensorflow()
@@ -76,7 +79,7 @@ def verify(model: PathLike | None, export: PathLike | None = None, **options: An
         from k2sm.jobs.verifying import verify_against
 
         loaded = read_export(Path(export))
-        report = verify_against(source, loaded, chosen) if source else replay(loaded, chosen)
+        report = as_json(verify_against(source, loaded, chosen, witnesses) if source else replay(loaded, chosen))
     return {"model": model and str(model), "export": str(export), **report}
 
 
@@ -99,6 +102,7 @@ def _convert_file(path: Path, output: Path, options: ConvertOptions, progress: C
     progress("Reading")
     with contextlib.ExitStack() as resources:
         as_found = _identity(path)
+        witnesses = start_witnesses(path, options, resources) if options.verify else []
         plan = preparing.prepare(preparing.read(path, options, resources), options)
         destination.require_free()
         staged = resources.enter_context(destination.staging())
@@ -107,7 +111,9 @@ def _convert_file(path: Path, output: Path, options: ConvertOptions, progress: C
         stack.import_tensorflow()
         from k2sm.jobs.exporting import write_export
 
-        facts = write_export(plan, options, lambda: {"source_sha256": digest.result(), **settings}, staged, progress)
+        facts = write_export(
+            plan, options, lambda: {"source_sha256": digest.result(), **settings}, staged, progress, witnesses
+        )
         if _identity(path) != as_found:
             raise K2smError("The file changed during the conversion.", "Convert it again once it is written.")
         return _conversion_report(path, destination.publish(staged), facts, up_to_date=False)

@@ -25,7 +25,7 @@ def settings(options: ConvertOptions) -> dict[str, Any]:
     """The manifest's `options` and `versions`. Files among the options are given by their hashes."""
     recorded = {key: value for key, value in dataclasses.asdict(options).items() if key not in _NO_EFFECT_ON_BYTES}
     recorded["architecture"] = options.architecture and sha256(Path(options.architecture))
-    recorded["custom_objects"] = [_code_hash(source_file(name)) for name in options.custom_objects]
+    recorded["custom_objects"] = list(dict.fromkeys(_code_hash(source_file(name)) for name in options.custom_objects))
     return {"options": recorded, "versions": {"k2sm": __version__, **stack.versions()}}
 
 

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import hashlib
 import json
+from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
-from k2sm.errors import K2smError
+from k2sm.errors import K2smError, UsageError
+from k2sm.options import ConvertOptions
 
 FORMAT = 1
 PATH = "assets.extra/k2sm.json"
@@ -16,6 +18,77 @@ PATH = "assets.extra/k2sm.json"
 _GRAPH_ATTRIBUTE = "_k2sm"
 _GRAPH_HEAD_BYTES = 2**16
 _REQUIRED = ("source_sha256", "options", "versions", "inputs", "outputs")
+_UNRECORDED_OPTIONS = ("force", "model_version", "inputs", "expected", "python")
+
+
+@dataclass(frozen=True)
+class RecordedEndpoint:
+    key: str
+    tensor: str
+    dtype: str
+    shape: list[int | None] | None
+
+
+@dataclass
+class Manifest:
+    """Each field is stored under its name. A field that an older export lacks takes its default."""
+
+    source_sha256: str
+    options: ConvertOptions  # files among them are given by their hashes
+    versions: dict[str, str]
+    inputs: list[RecordedEndpoint]
+    outputs: list[RecordedEndpoint]
+    state_inputs: int = 0  # how many of the last inputs and outputs are recurrent state
+    writer: str | None = None
+    built_with: str | None = None
+    rules: list[str] = field(default_factory=list)
+    assumptions: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    form: str = "saved-model"
+    frozen: bool = True
+    random: bool = False
+    tags: list[str] = field(default_factory=list)
+    signatures: list[str] = field(default_factory=list)
+    nodes: dict[str, int] = field(default_factory=dict)
+    bytes: dict[str, int] = field(default_factory=dict)
+    tensorflow_1_15: dict[str, Any] = field(default_factory=dict)
+    verification: dict[str, Any] | None = None
+    files: dict[str, str] = field(default_factory=dict)  # SHA-256 by path; empty for a single file, or while staged
+
+    def to_json(self) -> dict[str, Any]:
+        return {"format": FORMAT, **asdict(self), "options": recorded_options(self.options)}
+
+    @classmethod
+    def from_json(cls, record: dict[str, Any] | None) -> Manifest | None:
+        """Return None for a record that k2sm cannot have written."""
+        if record is None:
+            return None
+        try:
+            typed = {side: [RecordedEndpoint(**end) for end in record[side]] for side in ("inputs", "outputs")}
+            options = ConvertOptions(**_fields_of(ConvertOptions, record["options"]))
+            return cls(
+                **{**_fields_of(cls, record), **typed, "options": options, "files": dict(record.get("files", {}))}
+            )
+        except (TypeError, ValueError, AttributeError, UsageError):
+            return None
+
+    def changed_files(self, folder: Path) -> list[str]:
+        """The recorded files that are missing or differ. Files that were added since are not among them."""
+        present = set(files_in(folder)) if self.files else set()
+        return [
+            name
+            for name, digest in sorted(self.files.items())
+            if name not in present or not (folder / name).is_file() or sha256(folder / name) != digest
+        ]
+
+
+def _fields_of(kind: Any, record: dict[str, Any]) -> dict[str, Any]:
+    names = {one.name for one in fields(kind)}
+    return {name: value for name, value in record.items() if name in names}
+
+
+def recorded_options(options: ConvertOptions) -> dict[str, Any]:
+    return {name: value for name, value in asdict(options).items() if name not in _UNRECORDED_OPTIONS}
 
 
 def sha256(path: Path) -> str:

@@ -6,7 +6,7 @@ import codecs
 import functools
 import mmap
 import re
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Callable, Sequence
 
@@ -19,6 +19,7 @@ from tensorflow.core.protobuf import saved_model_pb2
 from k2sm.arrays import LazyArray, aligned_empty
 from k2sm.errors import K2smError
 from k2sm.export import manifest, wire
+from k2sm.export.manifest import Manifest, RecordedEndpoint
 from k2sm.export.writing import INIT_COLLECTION, MAX_GRAPH_BYTES
 from k2sm.graph.branches import is_learning_phase
 from k2sm.graph.frozen import Endpoint, FrozenGraph, Signature
@@ -50,14 +51,18 @@ class Export:
     path: Path
     format: str
     meta_graphs: list[MetaGraph]
-    manifest: dict[str, Any] | None  # set where k2sm wrote the export
+    recorded: Manifest | None  # set where k2sm wrote the export
+
+    @property
+    def manifest(self) -> dict[str, Any] | None:
+        return self.recorded.to_json() if self.recorded else None
 
 
 def read_export(path: Path) -> Export:
     kind = sniff.require_export(path)
     if kind == sniff.GRAPH_DEF:
         graph_def, contents = _parse(path, tf.compat.v1.GraphDef(), _TO_CONTENT)
-        record = manifest.from_graph(graph_def)
+        record = Manifest.from_json(manifest.from_graph(graph_def))
         graph = _with_lazy_weights(graph_def, contents)
         signature = recorded_signature(record) if record else _guessed_signature(graph)
         initializers = [node.name for node in graph_def.node if node.name.endswith("init_all_tables")]
@@ -68,7 +73,7 @@ def read_export(path: Path) -> Export:
     saved, contents = _parse(file, saved_model_pb2.SavedModel(), (wire.META_GRAPHS, wire.GRAPH_DEF, *_TO_CONTENT))
     if not saved.meta_graphs:
         raise K2smError(f"{file.name} holds no MetaGraph.", "Export the model again.")
-    record = manifest.read(folder)
+    record = Manifest.from_json(manifest.read(folder))
     return Export(folder, kind, [_meta_graph(one, contents, record) for one in saved.meta_graphs], record)
 
 
@@ -159,7 +164,7 @@ def _view(dtype: Any, shape: list[int], content: np.ndarray) -> np.ndarray:
     return content.view(dtype).reshape(shape)
 
 
-def _meta_graph(proto: Any, contents: list[tuple[int, Content]], record: dict[str, Any] | None) -> MetaGraph:
+def _meta_graph(proto: Any, contents: list[tuple[int, Content]], record: Manifest | None) -> MetaGraph:
     signatures, methods = {}, {}
     initializers = [
         name
@@ -172,8 +177,8 @@ def _meta_graph(proto: Any, contents: list[tuple[int, Content]], record: dict[st
             initializers += [node_name(info.name) for info in definition.outputs.values()]
         else:
             signatures[name] = Signature(
-                _endpoints(definition.inputs, record["inputs"] if record else []),
-                _endpoints(definition.outputs, record["outputs"] if record else []),
+                _endpoints(definition.inputs, record.inputs if record else []),
+                _endpoints(definition.outputs, record.outputs if record else []),
             )
             methods[name] = definition.method_name
     graph = replace(_with_lazy_weights(proto.graph_def, contents), signatures=signatures, initializers=initializers)
@@ -181,9 +186,9 @@ def _meta_graph(proto: Any, contents: list[tuple[int, Content]], record: dict[st
     return MetaGraph(list(proto.meta_info_def.tags), graph, methods, saver)
 
 
-def _endpoints(infos: Any, recorded: list[dict[str, Any]]) -> list[Endpoint]:
+def _endpoints(infos: Any, recorded: list[RecordedEndpoint]) -> list[Endpoint]:
     """A signature is a map, so only the manifest knows the Keras model's order."""
-    order = {endpoint["key"]: index for index, endpoint in enumerate(recorded)}
+    order = {endpoint.key: index for index, endpoint in enumerate(recorded)}
     return [
         Endpoint(key, infos[key].name, _dtype_name(infos[key].dtype), shape_list(infos[key].tensor_shape))
         for key in sorted(infos, key=lambda key: (order.get(key, len(order)), key))
@@ -194,8 +199,9 @@ def _dtype_name(enum: int) -> str:
     return tf.as_dtype(enum).base_dtype.name if enum else "unknown"
 
 
-def recorded_signature(record: dict[str, Any]) -> Signature:
-    return Signature(*([Endpoint(**endpoint) for endpoint in record[side]] for side in ("inputs", "outputs")))
+def recorded_signature(record: Manifest | dict[str, Any]) -> Signature:
+    stored = asdict(record) if isinstance(record, Manifest) else record
+    return Signature(*([Endpoint(**endpoint) for endpoint in stored[side]] for side in ("inputs", "outputs")))
 
 
 def _guessed_signature(graph: FrozenGraph) -> Signature:

@@ -11,16 +11,17 @@ from k2sm.check.verification import verify_export
 from k2sm.errors import MismatchError
 from k2sm.export import manifest
 from k2sm.export.keys import Keys
+from k2sm.export.manifest import Manifest
 from k2sm.export.reading import read_export
 from k2sm.options import ConvertOptions
 
 
 def verify_staged(
-    traced: Trace, keys: Keys, staged: Path, facts: dict[str, Any], options: ConvertOptions
+    traced: Trace, keys: Keys, staged: Path, recorded: Manifest, options: ConvertOptions, witnesses: list[Any]
 ) -> tuple[Any, Any]:
     """Return the report, and the part of it that the manifest stores."""
     export = read_export(staged)
-    export.manifest = facts
+    export.recorded = recorded
     outcome = verify_export(traced, keys, export, options, options.expected)
     verification, stored_verification = outcome.report, outcome.synthetic_report
     if not verification["passed"]:

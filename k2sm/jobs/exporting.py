@@ -24,6 +24,7 @@ from k2sm.jobs.checking import verify_staged
 from k2sm.jobs.warming import warmup_requests
 from k2sm.meaning.plan import Plan
 from k2sm.options import DEFAULT_SIGNATURE, DEFAULT_TAG, IMAGE_SIGNATURE, ConvertOptions
+from k2sm.report.conversion import as_json
 
 
 def write_export(
@@ -32,6 +33,7 @@ def write_export(
     origin: Callable[[], dict[str, Any]],
     staged: Path,
     progress: Callable[[str], None],
+    witnesses: list[Any],
 ) -> dict[str, Any]:
     """Write, verify and describe an export. `origin` says what it is made from, once that is hashed."""
     progress("Building the model")
@@ -52,7 +54,10 @@ def write_export(
     verification = stored_verification = None
     if options.verify:
         progress("Verifying")
-        verification, stored_verification = verify_staged(traced, keys, staged, facts, options)
+        recorded = manifest.Manifest.from_json(facts)
+        assert recorded
+        reports = verify_staged(traced, keys, staged, recorded, options, witnesses)
+        verification, stored_verification = map(as_json, reports)
     if staged.is_dir():
         manifest.write(staged, {**facts, "verification": stored_verification}, hashes)
     return {**facts, "verification": verification}
@@ -80,7 +85,7 @@ def _describe(
         "writer": str(plan.source.writer),
         "built_with": plan.kit.name,
         "rules": plan.rules,
-        "assumptions": plan.assumptions,
+        "assumptions": [str(assumption) for assumption in plan.assumptions],
         "notes": notes,
         "form": options.format,
         "frozen": not (graph.weights and (is_too_large or options.keep_variables)),

@@ -16,7 +16,7 @@ from k2sm.source.description import Source
 _SHAPE_OPTIONS = ("output_layer", "batch_size", "input_shape", "input_key", "output_key")
 
 
-def verify_against(source: Source, export: Export, options: VerifyOptions) -> dict[str, Any]:
+def verify_against(source: Source, export: Export, options: VerifyOptions, witnesses: list[Any]) -> dict[str, Any]:
     """Give the model the cut, shapes and names that k2sm gave the export, and compare the two."""
     recorded = export.manifest["options"] if export.manifest else {}
     options = replace(

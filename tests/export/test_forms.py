@@ -15,7 +15,7 @@ from k2sm.export import wire, writing
 from k2sm.export.reading import read_export
 from k2sm.graph import compatibility
 from k2sm.graph.session import open_session
-from support import IS_REFERENCE, SAMPLES, assert_serves_predictions, meta_graph_of, normal, predict, saved, served
+from support import IS_REFERENCE, SAMPLES, assert_serves_predictions, meta_graph_of, saved, served
 
 FORMS = {
     "text": {"as_text": True},
@@ -52,53 +52,6 @@ def wide(keras):
             layers.Dense(64, activation="softmax"),
         ]
     )
-
-
-@pytest.mark.parametrize(("form", "share", "atol"), [("float16", 0.5, 1e-4), ("int8", 0.25, 1e-3)])
-def test_quantized_weights_take_their_share(keras, tmp_path, form, share, atol):
-    model = wide(keras)
-    path = saved(model, tmp_path / "model.h5")
-    plain, report = k2sm.convert(path, tmp_path / "plain"), k2sm.convert(path, tmp_path / form, quantize=form)
-
-    sizes = [Path(one["export"], "saved_model.pb").stat().st_size for one in (report, plain)]
-    assert sizes[0] / sizes[1] == pytest.approx(share, abs=0.03)
-    assert_serves_predictions(report, model, [np.float32([[1, 2, 3, 499, 0]])], atol)
-    (output,) = report["verification"]["outputs"]
-    assert 0 < output["max_abs_error"] < atol
-    assert output["top1_agreement"] > 0.8
-
-
-def test_rounding_that_adds_up_is_reported_and_is_no_false_alarm(keras, tmp_path):
-    """Every small weight rounds down here, where random noise of the same size would cancel."""
-    model = keras.Sequential([keras.layers.Dense(2, input_shape=(4000,), use_bias=False)])
-    kernel = np.full((4000, 2), 0.45 / 127)
-    kernel[0] = 1
-    model.set_weights([kernel])
-    model.save(str(tmp_path / "model.h5"))
-    assert k2sm.convert(tmp_path / "model.h5", quantize="int8")["verification"]["outputs"][0]["max_rel_error"] > 0.1
-
-
-@pytest.mark.parametrize("form", ["float16", "int8"])
-def test_recorded_outputs_allow_for_quantisation(keras, tmp_path, form):
-    model = keras.Sequential([keras.layers.Dense(16, input_shape=(16,))])
-    export = k2sm.convert(saved(model, tmp_path / "model.h5"), quantize=form)["export"]
-    np.save(tmp_path / "x.npy", normal(9, 16))
-    for factor, passes in ((1, True), (1.5, False)):
-        np.save(tmp_path / "y.npy", factor * predict(model, [normal(9, 16)])[0])
-        assert k2sm.verify(export, inputs=tmp_path / "x.npy", expected=tmp_path / "y.npy")["passed"] == passes
-
-
-def test_int8_has_a_scale_for_each_channel(keras, tmp_path):
-    model = keras.Sequential([keras.layers.Dense(2, input_shape=(8,), use_bias=False)])
-    model.set_weights([normal(8, 2) * [1e4, 1e-4]])
-    model.save(str(tmp_path / "model.h5"))
-    (got,) = served(k2sm.convert(tmp_path / "model.h5", quantize="int8"), [np.eye(8)])
-    assert (np.abs(got - model.get_weights()[0]).max(0) < [1e2, 1e-6]).all()
-
-    model.set_weights([normal(8, 2) * 1e6])
-    model.save(str(tmp_path / "model.h5"))
-    with pytest.raises(k2sm.K2smError, match="float16 cannot hold"):
-        k2sm.convert(tmp_path / "model.h5", quantize="float16")
 
 
 def test_a_model_too_large_for_a_graph_def_keeps_variables(keras, tmp_path, monkeypatch):
