@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import site
+import sys
 from dataclasses import dataclass, field
 from typing import Any, Callable
 
@@ -14,6 +16,7 @@ from k2sm.code import evaluate as code
 from k2sm.code.evaluate.activations import FALLBACKS
 from k2sm.errors import K2smError
 from k2sm.meaning import vocabulary
+from k2sm.meaning.era import Era
 from k2sm.meaning.rules.common import TRAINING_SUFFIXES
 from k2sm.meaning.rules.preprocessing import vocabulary_in_file
 from k2sm.names import graph_name
@@ -30,10 +33,15 @@ _BYTECODE_CLASSES = ("Lambda", "__lambda__")
 @dataclass
 class LayerFactory:
     kit: Kit
-    writer: Writer
+    era: Era
     custom_objects: dict[str, Any]
     trust_code: bool
+    notes: list[str] = field(default_factory=list)
     _stand_ins: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def writer(self) -> Writer:
+        return self.era.writer
 
     def make(self, layer: Layer, make_model: Callable[[Layer], Any]) -> Any:
         """Return what the tracer calls. `make_model` builds a model that a wrapper holds."""
@@ -42,7 +50,9 @@ class LayerFactory:
         may_be_custom = layer.has_saved_class or vocabulary.is_custom(layer)
         custom_class = vocabulary.custom_object(layer.class_name, self.custom_objects) if may_be_custom else None
         if custom_class is None and code.is_code_layer(layer):
-            return code.build_code_layer(layer, self.kit, self.writer, self.custom_objects, self.trust_code)
+            imported = {name: value for name, value in self.custom_objects.items() if _is_imported(name, value)}
+            user = {name: value for name, value in self.custom_objects.items() if name not in imported}
+            return code.build_code_layer(layer, self.kit, self.era, user, self.trust_code, self.notes, imported)
         inner = {
             key: [self.make(one, make_model) for one in held] if isinstance(held, list) else self.make(held, make_model)
             for key, held in layer.inner.items()
@@ -146,6 +156,14 @@ class LayerFactory:
         if "name" in config:
             config["name"] = graph_name(layer.name)
         return cls(**config, **inner) if inner else cls.from_config(config)
+
+
+def _is_imported(name: str, found: Any) -> bool:
+    if getattr(found, "__name__", None) != name:
+        return False  # a value, or a function that the user named on purpose
+    module = sys.modules.get(str(getattr(found, "__module__", "builtins")))
+    file = getattr(module, "__file__", None) or sys.prefix  # a built-in module has none
+    return module is not None and file.startswith((sys.prefix, sys.base_prefix, site.getusersitepackages()))
 
 
 def _objects_in(value: Any) -> list[dict[str, Any]]:

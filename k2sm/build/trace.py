@@ -65,7 +65,7 @@ def trace(plan: Plan, custom_objects: dict[str, Any], trust_code: bool) -> Trace
     kit = plan.kit
     graph = tf.Graph()
     weights = WeightFactory(graph)
-    tracer = _Tracer(LayerFactory(kit, plan.source.writer, custom_objects, trust_code), Trace(graph))
+    tracer = _Tracer(LayerFactory(kit, plan.era, custom_objects, trust_code), Trace(graph))
     with _ONE_BUILD, contextlib.ExitStack() as scopes:
         scopes.enter_context(kit.building(plan.floatx))
         for name in plan.behaviours:

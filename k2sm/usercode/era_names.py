@@ -91,7 +91,7 @@ def _image_format(plan: Plan) -> dict[str, Any]:
 
 def _recurrent_layers(dialect: Dialect) -> dict[str, Any]:
     """Their defaults changed with Keras 2.3 and with TensorFlow 2. None stands for one that cannot be known."""
-    has_sigmoid = resets_after = None if dialect.tensorflow is None else dialect.tensorflow == 2
+    has_sigmoid = resets_after = None if dialect.era.tensorflow is None else dialect.era.tensorflow == 2
     if is_standalone(dialect.writer):
         has_sigmoid, resets_after = dialect.writer.version >= (2, 3), False
     gate = {"recurrent_activation": {True: "sigmoid", False: "hard_sigmoid", None: None}[has_sigmoid]}

@@ -17,10 +17,8 @@ from typing import Any, Callable, Sequence
 import numpy as np
 import tensorflow as tf
 
-from k2sm.code import Untranslatable
 from k2sm.code.evaluate.dialect import Dialect
 from k2sm.code.evaluate.tensorflow_names import either
-from k2sm.errors import K2smError
 from k2sm.meaning.plan import Plan
 from k2sm.stack import Kit
 from k2sm.usercode import era_names as old_names
@@ -66,15 +64,14 @@ class _View(ModuleType):
 
 class OldImports:
     def __init__(self, kit: Kit, plan: Plan) -> None:
-        dialect = Dialect(kit, plan.source.writer)
+        dialect = self._dialect = Dialect(kit, plan.era)
         self.kit = kit
         self.registered: dict[str, Any] = {}  # kept apart from Keras's own registry, which outlives a job
         self._names = old_names.names_of_era(dialect, plan, self.registered)
         self._views: dict[str, ModuleType] = {}
         self._given: dict[int, Any] = {}
-        self._major = dialect.tensorflow
         versions = [tf.compat.v1, tf.compat.v2]
-        self._tensorflows = [*(versions if self._major == 1 else versions[::-1]), tf]
+        self._tensorflows = [*(versions if plan.era.tensorflow == 1 else versions[::-1]), tf]
 
     def answers_for(self, package: str) -> bool:
         return package in ("keras", "tf_keras", "tensorflow", "numpy", "theano")
@@ -162,7 +159,7 @@ class OldImports:
                 getattr(_walk(root, path.split(".")[1:]), name, None) for root in (tf.compat.v1, tf.compat.v2)
             )
             if first is not second and inspect.isfunction(first) and inspect.isfunction(second):
-                return _of_either_version(inner_path.replace("tensorflow", "tf", 1), first, second, self._major)
+                return _of_either_version(inner_path.replace("tensorflow", "tf", 1), first, second, self._dialect)
         return self._give(found[0])
 
     def _give(self, value: Any) -> Any:
@@ -170,14 +167,10 @@ class OldImports:
         return value
 
 
-def _of_either_version(name: str, first: Any, second: Any, major: int | None) -> Any:
-    @functools.wraps(first if major == 1 else second)
+def _of_either_version(name: str, first: Any, second: Any, dialect: Dialect) -> Any:
+    @functools.wraps(first if dialect.era.tensorflow == 1 else second)
     def call(*args: Any, **kwargs: Any) -> Any:
-        try:
-            return either(name, first, second, major, *args, **kwargs)
-        except Untranslatable as error:
-            versions = (name.replace("tf", f"tf.compat.v{number}", 1) for number in (1, 2))
-            raise K2smError(error.cause, "Write {} or {} in the custom objects.".format(*versions)) from None
+        return either(name, first, second, dialect, *args, **kwargs)
 
     return call
 

@@ -17,6 +17,8 @@ from k2sm.code.evaluate import build_code_layer
 from k2sm.code.evaluate.dialect import Dialect
 from k2sm.code.evaluate.evaluation import as_function, resolve
 from k2sm.errors import K2smError
+from k2sm.meaning.assumptions import Assumptions, Unsettled
+from k2sm.meaning.era import Era
 from k2sm.source.description import Layer
 from k2sm.writers import KERAS1, KERAS3, STANDALONE, TF_KERAS, Writer
 from support import IS_REFERENCE, ROOT, assert_serves_predictions, fresh, normal, saved, served
@@ -29,8 +31,8 @@ TF_2 = Writer(TF_KERAS, (2, 15, 0), "tensorflow")
 X = normal(3, 4)
 
 
-def dialect_of(writer, pythons=()):
-    return Dialect(stack.kit_for(writer), writer, pythons)
+def dialect_of(writer, pythons=(), **assumed):
+    return Dialect(stack.kit_for(writer), Era(writer, Assumptions(assumed)), pythons)
 
 
 def config_of(source, closure=None, **more):
@@ -39,12 +41,14 @@ def config_of(source, closure=None, **more):
     return {"function": [code, function.__defaults__, closure], "function_type": "lambda", **more}
 
 
-def computed(config, writer=KERAS_2_2, custom_objects=None, trust_code=False, class_name="Lambda", x=X):
+def computed(config, writer=KERAS_2_2, custom_objects=None, trust_code=False, class_name="Lambda", x=X, imported=None):
     """Call a layer on `x`, and return its result with the static shape."""
     kit = dialect_of(writer).kit
     with kit.building("float32"), tf.Graph().as_default(), tf.compat.v1.Session() as session:
         placeholder = tf.compat.v1.placeholder(x.dtype, (None, *x.shape[1:]))
-        built = build_code_layer(Layer("code", class_name, config), kit, writer, custom_objects or {}, trust_code)
+        built = build_code_layer(
+            Layer("code", class_name, config), kit, Era(writer), custom_objects or {}, trust_code, [], imported
+        )
         result = built(kit.keras.Input(tensor=placeholder))
         values = session.run(result, {placeholder: x})
     return values, result.shape.as_list()
@@ -116,17 +120,24 @@ def test_a_saved_list_is_an_array_only_where_no_list_would_do():
         computed(config_of("(lambda m: lambda x: x - m * 2)(0)", [[2.0, 1.0]]))
 
 
-def test_a_meaning_that_the_file_cannot_settle_is_refused():
-    with tf.Graph().as_default():
-        image = tf.zeros((1, 2, 2, 1))
-        with pytest.raises(Untranslatable, match="changed between releases"):
-            resolve("tf.image.resize", dialect_of(TF_1_OR_2, ((3, 7),)))(image, (4, 4))
-        with pytest.raises(Untranslatable, match="changed between releases"):
-            resolve("tf.mod", dialect_of(Writer(KERAS1, (1, 2, 2), "tensorflow")))(image, 2)
-        # TensorFlow 1 never ran on Python 3.8.
-        resolve("tf.image.resize", dialect_of(TF_1_OR_2, ((3, 8), (3, 9))))(image, (4, 4))
-        ops = tf.compat.v1.get_default_graph().get_operations()
-    assert [op.get_attr("half_pixel_centers") for op in ops if op.type == "ResizeBilinear"] == [True]
+def test_the_user_or_the_python_settles_which_tensorflow_it_was():
+    def has_half_pixel_centres(dialect):
+        with tf.Graph().as_default():
+            return resolve("tf.image.resize", dialect)(tf.zeros((1, 2, 2, 1)), (4, 4)).op.get_attr("half_pixel_centers")
+
+    with pytest.raises(Unsettled, match="--assume tensorflow="):
+        has_half_pixel_centres(dialect_of(TF_1_OR_2, ((3, 7),)))
+    assert has_half_pixel_centres(dialect_of(TF_1_OR_2, ((3, 7),), tensorflow="2"))
+    assert not has_half_pixel_centres(dialect_of(TF_1_OR_2, ((3, 8),), tensorflow="1"))
+    for python, assumed in (((3, 8), ["tensorflow"]), ((3, 9), [])):
+        dialect = dialect_of(TF_1_OR_2, (python,))
+        assert has_half_pixel_centres(dialect)
+        assert [one.name for one in dialect.era.assumptions.made] == assumed
+
+
+def test_a_meaning_that_nothing_can_settle_is_refused():
+    with tf.Graph().as_default(), pytest.raises(Untranslatable, match="changed between releases"):
+        resolve("tf.mod", dialect_of(Writer(KERAS1, (1, 2, 2), "tensorflow")))(tf.zeros(2), 2)
 
 
 def test_only_tf_keras_passes_training():
@@ -154,11 +165,11 @@ def test_the_users_file_supplies_globals_but_not_all_that_it_imports():
     from math import sqrt
     from os import getenv
 
-    objects = {"size": 4, "sqrt": sqrt, "getenv": getenv}
-    np.testing.assert_allclose(computed(config_of("lambda x: x / sqrt(size)"), custom_objects=objects)[0], X / 2)
+    objects = {"custom_objects": {"size": 4}, "imported": {"sqrt": sqrt, "getenv": getenv}}
+    np.testing.assert_allclose(computed(config_of("lambda x: x / sqrt(size)"), **objects)[0], X / 2)
     for config in (config_of("lambda x: getenv('A', x)"), {"function": "getenv", "function_type": "function"}):
         with pytest.raises(K2smError, match="not in the file: 'getenv'"):
-            computed(config, custom_objects=objects)
+            computed(config, **objects)
 
 
 def test_untranslatable_code_runs_only_if_trusted_and_from_this_python():

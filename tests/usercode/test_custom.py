@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from k2sm import stack
 from k2sm.errors import K2smError
+from k2sm.meaning.era import Era
 from k2sm.source.description import Layer, Model
 from k2sm.usercode.loader import load_custom_objects, source_file
 from k2sm.writers import KERAS1, KERAS3, STANDALONE, TF_KERAS, Writer
@@ -30,7 +31,9 @@ def kit_of(writer):
 
 
 def plan_of(writer, layers=()):
-    return SimpleNamespace(source=SimpleNamespace(writer=writer, model=Model("m", layers, [], [], [])), assumptions=[])
+    return SimpleNamespace(
+        source=SimpleNamespace(writer=writer, model=Model("m", layers, [], [], [])), era=Era(writer), assumptions=[]
+    )
 
 
 @pytest.fixture
@@ -162,7 +165,7 @@ def test_tensorflow_has_the_writers_meaning(load, writer, row):
 def test_where_the_version_is_unknown_arguments_decide_or_the_call_is_refused(load):
     objects = load(RESIZE, KERAS_2_3)
     assert value_of(objects["summed"]).tolist() == [[0]]
-    with pytest.raises(K2smError, match=r"Write tf\.compat\.v1\.image\.resize or tf\.compat\.v2\.image\.resize"):
+    with pytest.raises(K2smError, match="--assume tensorflow="):
         value_of(objects["resized"])
 
 

@@ -1,51 +1,69 @@
-"""What is known about the libraries that a piece of saved code was written against."""
+"""The writer's era, together with what one piece of saved code adds to it and the Keras that builds it."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+import tensorflow as tf
+
 from k2sm.code import Untranslatable
+from k2sm.meaning.era import DATA_FORMATS, Era
 from k2sm.stack import Kit
-from k2sm.writers import KERAS1, KERAS3, STANDALONE, TF_KERAS, Writer
+from k2sm.writers import Writer
+
+# The keywords of Keras 1's backend that Keras 2 renamed.
+KERAS1_KEYWORDS = {
+    "border_mode": "padding",
+    "dim": "axis",
+    "dim_ordering": "data_format",
+    "filter_dilation": "dilation_rate",
+    "high": "maxval",
+    "low": "minval",
+    "nb_classes": "num_classes",
+    "std": "stddev",
+}
 
 
 @dataclass(frozen=True)
 class Dialect:
     kit: Kit
-    writer: Writer
-    pythons: tuple[tuple[int, int], ...] = ()
+    era: Era
+    pythons: tuple[tuple[int, int], ...] = ()  # those that could have written the bytecode
+
+    @property
+    def writer(self) -> Writer:
+        return self.era.writer
 
     @property
     def is_python2(self) -> bool:
         return self.pythons == ((2, 7),)
 
     @property
-    def is_theano(self) -> bool:
-        return self.writer.backend == "theano"
-
-    @property
     def floatx(self) -> str:
         return self.kit.keras.backend.floatx()
 
-    @property
-    def tensorflow(self) -> int | None:
-        """The writer's major version of TensorFlow, or None where the file cannot say."""
-        family, version = self.writer.family, self.writer.version
-        if family == KERAS3 or (self.pythons and min(self.pythons) >= (3, 8)):
-            return 2  # TensorFlow 1 stops at Python 3.7
-        if family == KERAS1 or self.is_theano:
-            return 1
-        if family == TF_KERAS and version >= (2, 3):
-            return 2
-        first_on_both = (2, 2, 4) if family == TF_KERAS else (2, 3)
-        return 1 if version and version < first_on_both else None
+    def era_for(self, what: str) -> Era:
+        """The era, for a question on which TensorFlow 1 and 2 disagree.
 
-    def standalone_before(self, *version: int) -> bool | None:
-        """Whether the writer is a standalone Keras older than `version`, or None where the file cannot say."""
-        if self.writer.family != STANDALONE:
-            return self.writer.family == KERAS1
-        return self.writer.version < version if self.writer.version else None
+        TensorFlow 1 stops at Python 3.7, except for NVIDIA's build of 1.15, which ran on 3.8.
+        """
+        oldest = min(self.pythons, default=(0, 0))
+        if oldest == (3, 8) and self.era.tensorflow is None:
+            text = f"The meaning of {what} is taken as TensorFlow 2's, since the code is of Python 3.8."
+            self.era.assumptions.assume("tensorflow", "2", text)
+        elif oldest < (3, 9):
+            return self.era
+        return replace(self.era, shown_tensorflow=2)
+
+    def tensorflow_for(self, what: str) -> int:
+        return self.era_for(what).tensorflow_for(what)
+
+    def with_cast_target(self, argument: Any) -> Any:
+        """An argument of a library function, which may name a half-precision dtype."""
+        if isinstance(argument, tf.DType):
+            return tf.as_dtype(self.era.cast_target(argument.name))
+        return self.era.cast_target(argument) if isinstance(argument, str) else argument
 
 
 class Undecidable(Untranslatable):
@@ -57,3 +75,11 @@ class Undecidable(Untranslatable):
 
 def renamed(kwargs: dict[str, Any], **new_names: str) -> dict[str, Any]:
     return {new_names.get(key, key): value for key, value in kwargs.items()}
+
+
+def keras2_keywords(kwargs: dict[str, Any]) -> dict[str, Any]:
+    """The keyword arguments of a backend function, whichever Keras they were written for."""
+    kwargs = renamed(kwargs, **KERAS1_KEYWORDS)
+    if kwargs.get("data_format") in (*DATA_FORMATS, "default"):
+        kwargs["data_format"] = DATA_FORMATS.get(kwargs["data_format"])
+    return kwargs

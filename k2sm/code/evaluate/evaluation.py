@@ -12,6 +12,8 @@ from k2sm.code.evaluate import keras_names, limits, operators, python_names, ten
 from k2sm.code.evaluate.dialect import Dialect
 from k2sm.code.expression import Node
 
+_ON_TENSORS = ("K.", "keras.", "tf.")
+
 
 def resolve(name: str, dialect: Dialect) -> Any:
     """What an allowed name stands for."""
@@ -94,6 +96,9 @@ class _Evaluation:
         if callee.kind != ex.NAME or "." in callee.label:
             positional = operators.plain(positional)
             keywords = {key: operators.plain(value) for key, value in keywords.items()}
+        if callee.means(ex.ATTRIBUTE, "astype") or (callee.kind == ex.NAME and callee.label.startswith(_ON_TENSORS)):
+            positional = [self.dialect.with_cast_target(value) for value in positional]
+            keywords = {key: self.dialect.with_cast_target(value) for key, value in keywords.items()}
         return function(*positional, **keywords)
 
     def function(self, node: Node, known: dict[Node, Any]) -> Any:

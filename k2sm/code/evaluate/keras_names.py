@@ -12,20 +12,12 @@ from k2sm import stack
 from k2sm.code import Untranslatable
 from k2sm.code.evaluate import activations, limits, tensorflow_names
 from k2sm.code.evaluate.batch_dot import matmul_batch_dot, tensor_batch_dot
-from k2sm.code.evaluate.dialect import Dialect, Undecidable, renamed
+from k2sm.code.evaluate.dialect import Dialect, Undecidable, keras2_keywords
 from k2sm.code.evaluate.operators import like_tensors, static_shape
 from k2sm.writers import KERAS1, KERAS3, STANDALONE, TF_KERAS, Writer
 
 _EPSILON = 1e-7
 _KERAS1_NAMES = {"lesser": "less", "lesser_equal": "less_equal"}
-_KERAS1_KEYWORDS = {
-    "std": "stddev",
-    "low": "minval",
-    "high": "maxval",
-    "nb_classes": "num_classes",
-    "dim": "axis",
-    "dim_ordering": "data_format",
-}
 # Keras 1 gives these other arguments, and Theano flips kernels and pads differently.
 _NOT_IN_KERAS1 = ("conv1d", "conv2d", "pool2d", "spatial_2d_padding", "spatial_3d_padding", "temporal_padding")
 _NOT_ON_THEANO = ("conv1d", "conv2d", "pool2d")
@@ -39,16 +31,26 @@ def _keras2() -> Any:
 
 def from_backend(name: str, dialect: Dialect) -> Any:
     name = _KERAS1_NAMES.get(name, name)
-    if (name in _NOT_IN_KERAS1 and dialect.writer.family == KERAS1) or (name in _NOT_ON_THEANO and dialect.is_theano):
+    if (name in _NOT_IN_KERAS1 and dialect.writer.family == KERAS1) or (
+        name in _NOT_ON_THEANO and dialect.era.is_theano
+    ):
         raise Untranslatable(f"It uses K.{name} of {dialect.writer}, which differs from every installed Keras's.")
     function = getattr(Backend(dialect), name, None) or getattr(_keras2().backend, name)
-    parameters = list(inspect.signature(function).parameters)
+    function = _in_writers_format(f"K.{name}", function, dialect)
+    return lambda *args, name=None, **kwargs: function(*args, **keras2_keywords(kwargs))
 
+
+def _in_writers_format(name: str, function: Any, dialect: Dialect) -> Any:
+    """Give a function the default data format of the writer's keras.json, and not of the user's."""
+    signature = inspect.signature(function)
+    if "data_format" not in signature.parameters:
+        return function
+
+    @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
-        kwargs = {key: value for key, value in renamed(kwargs, **_KERAS1_KEYWORDS).items() if key != "name"}
-        if "data_format" in parameters[len(args) :] and kwargs.get("data_format") is None:
-            kwargs["data_format"] = "channels_last"  # and not that of the user's keras.json
-        return function(*args, **kwargs)
+        bound = signature.bind(*args, **kwargs)
+        bound.arguments["data_format"] = bound.arguments.get("data_format") or dialect.era.data_format_for(name)
+        return function(*bound.args, **bound.kwargs)
 
     return call
 
@@ -59,7 +61,11 @@ def from_keras(name: str, dialect: Dialect) -> Any:
     if dialect.writer.family == KERAS3:
         found = functools.reduce(getattr, [module, *path], dialect.kit.keras)
         is_splitting = path in (["split"], ["unstack"])
-        return functools.wraps(found)(functools.partial(_splitting, found)) if is_splitting else found
+        return (
+            functools.wraps(found)(functools.partial(_splitting, found))
+            if is_splitting
+            else _in_writers_format(name, found, dialect)
+        )
     if module != "activations":
         raise Untranslatable(f"It uses {name}, which only Keras 3 has, but the file is from {dialect.writer}.")
     later = {"gelu": tensorflow_names.gelu, "swish": activations.swish}  # than tf.keras 1.15
@@ -130,7 +136,7 @@ class Backend:
 
     def _like_dtype(self) -> str | None:
         writer = self._dialect.writer
-        return self._floatx if writer.family == STANDALONE and writer.version >= (2, 3) else None
+        return self._floatx if writer.is_standalone and not self._dialect.era.standalone_before(2, 3) else None
 
     def eye(self, size: Any, dtype: Any = None) -> Any:
         rows, columns = size if isinstance(size, (list, tuple)) else (size, size)
@@ -187,7 +193,7 @@ class Backend:
             return self.repeat_elements(self.repeat_elements(x, height_factor, rows), width_factor, rows + 1)
         dialect = self._dialect
         is_standalone = dialect.writer.family == STANDALONE
-        if dialect.is_theano or (not is_standalone and dialect.tensorflow != 2):
+        if dialect.era.is_theano or (not is_standalone and dialect.tensorflow_for("K.resize_images") == 1):
             raise Undecidable(f"K.resize_images with {interpolation} interpolation")
         x = tf.transpose(x, [0, 2, 3, 1]) if rows == 2 else x
         size = [
@@ -207,11 +213,11 @@ class Backend:
         return tf.reduce_logsumexp(x, axis, keepdims)
 
     def l2_normalize(self, x: Any, axis: Any = None) -> Any:
-        has_larger_floor = self._dialect.is_theano and not self._dialect.standalone_before(2, 0, 7)
+        has_larger_floor = self._dialect.era.is_theano and not self._dialect.era.standalone_before(2, 0, 7)
         return tf.math.l2_normalize(x, axis, _EPSILON if has_larger_floor else 1e-12)
 
     def binary_crossentropy(self, *args: Any, **kwargs: Any) -> Any:
-        only_clips = self._dialect.is_theano or self._dialect.standalone_before(2, 3)
+        only_clips = self._dialect.era.is_theano or self._dialect.era.standalone_before(2, 3)
         function = _clipped_crossentropy if only_clips else _keras2().backend.binary_crossentropy
         return function(*self._target_first(args), **kwargs)
 
@@ -219,10 +225,7 @@ class Backend:
         return _keras2().backend.categorical_crossentropy(*self._target_first(args), **kwargs)
 
     def _target_first(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
-        is_swapped = self._dialect.standalone_before(2, 0, 7)
-        if is_swapped is None and args:
-            raise Undecidable("a cross-entropy's arguments")
-        return (*args[1::-1], *args[2:]) if is_swapped else args
+        return (*args[1::-1], *args[2:]) if self._dialect.era.standalone_before(2, 0, 7) else args
 
     def batch_dot(self, x: Any, y: Any, axes: Any = None) -> Any:
         """It was a matrix product over all leading axes until Keras 2.2.5 and TensorFlow 2.0, except on Theano."""
@@ -230,16 +233,15 @@ class Backend:
         x, y = like_tensors(dialect, x, y)
         ranks = len(x.shape), len(y.shape)
         axes = (axes, axes) if isinstance(axes, int) else axes or (ranks[0] - 1, max(ranks[1] - 2, 1))
-        is_early = dialect.writer.family == KERAS1 and dialect.writer.version < (1, 2, 2)
-        if is_early and max(ranks) == 2 and not dialect.is_theano:
+        is_early = dialect.era.standalone_before(1, 2, 2)
+        if is_early and max(ranks) == 2 and not dialect.era.is_theano:
             raise Untranslatable("It uses K.batch_dot on vectors, which mixes the samples of a batch before 1.2.2.")
-        is_old = dialect.standalone_before(2, 2, 5)
-        if dialect.writer.family == TF_KERAS:
-            is_old = None if dialect.tensorflow is None else dialect.tensorflow == 1
-        if dialect.is_theano or max(ranks) == 2 or (max(ranks) == 3 and min(axes) > 0):
+        if dialect.era.is_theano or max(ranks) == 2 or (max(ranks) == 3 and min(axes) > 0):
             is_old = False  # where the two agree
-        if is_old is None:
-            raise Undecidable("K.batch_dot on these shapes")
+        elif dialect.writer.is_standalone:
+            is_old = dialect.era.standalone_before(2, 2, 5)
+        else:
+            is_old = dialect.tensorflow_for("K.batch_dot on these shapes") == 1
         result = matmul_batch_dot(x, y, axes) if is_old else tensor_batch_dot(x, y, axes)
         return result[:, None] if len(result.shape) == 1 else result
 

@@ -20,24 +20,24 @@ from k2sm.code.bytecode.decoding import programs
 from k2sm.code.evaluate.dialect import Dialect, Undecidable
 from k2sm.code.evaluate.evaluation import as_function
 from k2sm.code.evaluate.operators import plain, static_shape, with_shape
-from k2sm.code.evaluate.wrapping import blaming, keras_lambda, offered, replacement
+from k2sm.code.evaluate.wrapping import UserNames, blaming, keras_lambda
 from k2sm.code.layers import both_remedies, refusal
 from k2sm.code.saved import Bytecode, saved_function
 from k2sm.code.translation import CALL_CONTEXT, Translation, read_part, saved_arguments
 from k2sm.errors import K2smError
+from k2sm.meaning.assumptions import Unsettled
 from k2sm.source.description import Layer, leaves, map_leaves
-from k2sm.writers import KERAS1, KERAS3, STANDALONE, TF_KERAS
 
 
 @dataclass
 class LambdaBuilder:
     layer: Layer
     dialect: Dialect
-    custom_objects: dict[str, Any]
+    user: UserNames
     trust_code: bool
 
     def build(self) -> Any:
-        own = replacement(self.layer, self.custom_objects)
+        own = self.user.replacement(self.layer)
         try:
             compute = self._with_arguments(own) if own else self._part("function")
             mask = self._part("mask")
@@ -65,8 +65,8 @@ class LambdaBuilder:
             return self._with_arguments(trusted) if key == "function" else trusted
         if not isinstance(part, Translation):
             return part
-        supplied = {name: offered(name, self.custom_objects) for name in part.missing_names}
-        missing = [name for name, value in supplied.items() if value is not self.custom_objects.get(name, ...)]
+        supplied = self.user.globals_among(part.missing_names)
+        missing = [name for name in part.missing_names if name not in supplied]
         if missing and key == "output_shape":
             return None
         if missing:
@@ -74,7 +74,8 @@ class LambdaBuilder:
                 f"Layer '{self.layer.name}' uses names that are not in the file: {', '.join(map(ascii, missing))}.",
                 "Pass the Python file or module that defines them with --custom-objects.",
             )
-        function = as_function(part.function, replace(self.dialect, pythons=part.pythons), supplied)
+        self.dialect = replace(self.dialect, pythons=part.pythons or self.dialect.pythons)
+        function = as_function(part.function, self.dialect, supplied)
         if key != "function":
             return function
         return functools.partial(self._call_translated, function, part.context)
@@ -86,7 +87,7 @@ class LambdaBuilder:
                 return function(inputs, *self._context(context, mask).values())
             except Exception as error:
                 trusted = self._trusted(saved_function(self.layer.config, "function"))
-                if trusted is None or isinstance(error, Undecidable):
+                if trusted is None or isinstance(error, (Undecidable, Unsettled)):
                     raise
         return self._with_arguments(trusted)(inputs, mask)
 
@@ -101,9 +102,8 @@ class LambdaBuilder:
     def _context(self, unpassed: dict[str, Any], mask: Any) -> dict[str, Any]:
         """The `mask` and `training` that the writer gave a function at inference."""
         training = unpassed.get("training")
-        if self.dialect.writer.family not in (KERAS1, STANDALONE):
-            if training and self.dialect.tensorflow != 2:
-                raise Undecidable("a Lambda function's `training` parameter")
+        what = "a Lambda function's `training` parameter"
+        if not self.dialect.writer.is_standalone and (not training or self.dialect.era_for(what).passes_training(what)):
             training = False
         return {key: mask if key == "mask" else training for key in unpassed}
 
@@ -124,16 +124,18 @@ class LambdaBuilder:
         if sys.version_info[:2] not in [program.version for program in programs(saved.data)]:
             return None
         keras = self.dialect.kit.keras
-        names = {"K": keras.backend, "keras": keras, "math": math, "np": np, "tf": tf, **self.custom_objects}
-        names["__builtins__"] = builtins
+        names = {"K": keras.backend, "keras": keras, "math": math, "np": np, "tf": tf}
+        names.update(self.user.imported, **self.user.defined, __builtins__=builtins)
         cells = tuple(map(_cell, saved.closure))
         return types.FunctionType(marshal.loads(saved.data), names, None, saved.defaults, cells)
 
     def _autocast(self, inputs: Any) -> Any:
         """From TensorFlow 2, a layer casts its float inputs to its own dtype."""
-        dtype = self.layer.config.get("dtype")
-        casts = self.dialect.writer.family in (TF_KERAS, KERAS3) and self.dialect.tensorflow == 2
-        if not casts or dtype not in ("float32", "float64"):
+        dtype = str(self.layer.config.get("dtype"))
+        is_moot = dtype not in ("float32", "float64") or not any(_is_other_float(one, dtype) for one in leaves(inputs))
+        if is_moot or self.dialect.writer.is_standalone:
+            return inputs
+        if self.dialect.tensorflow_for("a Lambda's input of another float type") == 1:
             return inputs
         return map_leaves(lambda one: tf.cast(one, dtype) if _is_other_float(one, dtype) else one, inputs)
 

@@ -15,21 +15,19 @@ from k2sm.code.evaluate.dialect import Dialect
 from k2sm.code.evaluate.evaluation import resolve
 from k2sm.code.evaluate.limits import Budget, require_items
 from k2sm.code.evaluate.operators import plain
-from k2sm.code.evaluate.wrapping import blaming, keras_lambda, replacement
+from k2sm.code.evaluate.wrapping import UserNames, blaming, keras_lambda
 from k2sm.code.layers import library_function, require_raw_op
 from k2sm.code.saved import plain_value
 from k2sm.source.description import Layer, leaves, map_leaves
 
-_HALF_PRECISION = ("float16", "bfloat16")
 
-
-def build_op_layer(layer: Layer, dialect: Dialect, custom_objects: dict[str, Any]) -> Callable[..., Any]:
-    function = replacement(layer, custom_objects) or _function(layer, dialect)
+def build_op_layer(layer: Layer, dialect: Dialect, user: UserNames) -> Callable[..., Any]:
+    function = user.replacement(layer) or _function(layer, dialect)
 
     def compute(args: Any, kwargs: dict[str, Any]) -> Any:
         with blaming(layer):
-            restored = {key: _argument(value) for key, value in kwargs.items() if key != "name"}
-            result = function(*map(_argument, args), **restored)
+            restored = {key: _argument(value, dialect) for key, value in kwargs.items() if key != "name"}
+            result = function(*[_argument(one, dialect) for one in args], **restored)
             Budget().charge(result)
             return result
 
@@ -47,23 +45,22 @@ def build_op_layer(layer: Layer, dialect: Dialect, custom_objects: dict[str, Any
     return call
 
 
-def _argument(saved: Any) -> Any:
-    """Half precision is computed in float32 throughout the model, so a cast to it is one to float32."""
-    return "float32" if isinstance(saved, str) and saved in _HALF_PRECISION else plain(plain_value(saved))
+def _argument(saved: Any, dialect: Dialect) -> Any:
+    return dialect.with_cast_target(plain(plain_value(saved)))
 
 
 def _function(layer: Layer, dialect: Dialect) -> Callable[..., Any]:
     check_code_layer(layer)
     if layer.class_name == "TensorFlowOpLayer" and not layer.is_operation:
-        return functools.partial(_raw_op, layer)
+        return functools.partial(_raw_op, layer, dialect)
     function = resolve(library_function(layer), dialect)
-    return functools.partial(_keras3_op, function, layer.config) if layer.is_operation else function
+    return functools.partial(_keras3_op, function, layer.config, dialect) if layer.is_operation else function
 
 
-def _keras3_op(function: Any, config: dict[str, Any], *args: Any, **kwargs: Any) -> Any:
+def _keras3_op(function: Any, config: dict[str, Any], dialect: Dialect, *args: Any, **kwargs: Any) -> Any:
     """An op holds some of its function's arguments in its config, and is called with the rest, in order."""
     parameters = inspect.signature(function).parameters
-    held = {key: _argument(value) for key, value in config.items() if key != "name"}
+    held = {key: _argument(value, dialect) for key, value in config.items() if key != "name"}
     if "dtype" not in parameters:
         held.pop("dtype", None)  # the policy that some releases give every op
     rest, positional = list(args), []
@@ -78,7 +75,7 @@ def _keras3_op(function: Any, config: dict[str, Any], *args: Any, **kwargs: Any)
     return function(*positional, *rest, **held, **kwargs)
 
 
-def _raw_op(layer: Layer, inputs: Any) -> Any:
+def _raw_op(layer: Layer, dialect: Dialect, inputs: Any) -> Any:
     node, saved = tf.compat.v1.NodeDef(), layer.config["node_def"]
     if isinstance(saved, str):
         node.ParseFromString(saved.encode())
@@ -95,8 +92,8 @@ def _raw_op(layer: Layer, inputs: Any) -> Any:
             raise ValueError(f"this TensorFlow's {node.op} has no attribute {name}")
     attrs = {name: value for name, value in node.attr.items() if name in known}
     for name, value in attrs.items():
-        if value.type and tf.as_dtype(value.type).name in _HALF_PRECISION:
-            value.type = tf.float32.as_datatype_enum
+        if value.type:
+            value.type = dialect.with_cast_target(tf.as_dtype(value.type)).as_datatype_enum
         if name in ("N", "num", "num_split"):
             require_items(value.i)
     operands = leaves(inputs)
@@ -105,7 +102,7 @@ def _raw_op(layer: Layer, inputs: Any) -> Any:
     dtypes = _input_dtypes(definition, attrs)
     if len(dtypes) != len(operands):
         raise Untranslatable(f"Its op {node.op} takes {len(dtypes)} inputs, and is given {len(operands)}.")
-    tensors = [tf.convert_to_tensor(_argument(one), dtype) for one, dtype in zip(operands, dtypes)]
+    tensors = [tf.convert_to_tensor(_argument(one, dialect), dtype) for one, dtype in zip(operands, dtypes)]
     outputs = tf.compat.v1.get_default_graph().create_op(node.op, tensors, attrs=attrs, op_def=definition).outputs
     return outputs[0] if len(outputs) == 1 else list(outputs)
 

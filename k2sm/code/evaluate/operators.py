@@ -84,12 +84,10 @@ def operate(dialect: Dialect, symbol: str, *operands: Any) -> Any:
 
 def _on_tensors(dialect: Dialect, symbol: str, *operands: Any) -> Any:
     if symbol in ("==", "!="):
-        if any(one is None for one in operands) or dialect.tensorflow == 1:
+        if any(one is None for one in operands) or dialect.tensorflow_for(f"{symbol} on tensors") == 1:
             return (operands[0] is operands[1]) == (symbol == "==")  # TensorFlow 1 compares the objects
-        if dialect.tensorflow is None:
-            raise Undecidable(f"{symbol} on tensors")
         return (tf.equal if symbol == "==" else tf.not_equal)(*like_tensors(dialect, *operands))
-    if symbol == "%" and dialect.writer.family == KERAS1 and not dialect.is_theano:
+    if symbol == "%" and dialect.writer.family == KERAS1 and not dialect.era.is_theano:
         raise Undecidable("% on tensors")  # TensorFlow 1.0 changed the sign of the remainder
     if symbol == ex.CLASSIC_DIVIDE:
         return tf.compat.v1.div(*like_tensors(dialect, *operands))
@@ -100,7 +98,7 @@ def like_tensors(dialect: Dialect, *operands: Any) -> list[Any]:
     """Give plain operands the dtype of the tensor among them. Theano also promotes other tensors to float."""
     dtypes = [one.dtype.base_dtype for one in operands if tf.is_tensor(one)]
     floats = [dtype for dtype in dtypes if dtype.is_floating]
-    if dialect.is_theano and floats:
+    if dialect.era.is_theano and floats:
         operands = tuple(tf.cast(one, floats[0]) if tf.is_tensor(one) else one for one in operands)
     dtype = next(iter(floats + dtypes), None)
     return [one if tf.is_tensor(one) else tf.convert_to_tensor(plain(one), dtype) for one in operands]
@@ -167,7 +165,7 @@ def _index(dialect: Dialect, owner: Any, key: Any) -> Any:
     parts = key if isinstance(key, tuple) else (key,)
     picks = [part for part in parts if isinstance(part, (*_SEQUENCES, np.ndarray))]
     if tf.is_tensor(owner):
-        if picks and dialect.is_theano:
+        if picks and dialect.era.is_theano:
             raise Untranslatable("It indexes a tensor with a list, which TensorFlow does differently from Theano.")
         return owner[plain(key)]
     if isinstance(owner, SavedList) and (isinstance(key, tuple) or key is None):
@@ -209,7 +207,7 @@ def attribute(dialect: Dialect, owner: Any, name: str) -> Any:
 def _of_tensor(dialect: Dialect, tensor: Any) -> dict[str, Callable[[], Any]]:
     def shape() -> Shape:
         sizes = tensor.shape.as_list()
-        if dialect.is_theano:  # whose shapes are symbolic
+        if dialect.era.is_theano:  # whose shapes are symbolic
             sizes = [tf.shape(tensor)[axis] if size is None else size for axis, size in enumerate(sizes)]
         return Shape(sizes)
 

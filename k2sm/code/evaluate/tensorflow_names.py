@@ -55,20 +55,20 @@ def from_tensorflow(name: str, dialect: Dialect) -> Any:
         first = _resize_images
     if first is None or second is None or first is second:
         return second if first is None else first
-    return functools.partial(either, name, first, second, api or dialect.tensorflow)
+    return {1: first, 2: second}[api] if api else functools.partial(either, name, first, second, dialect)
 
 
 def _lookup(root: Any, name: str) -> Any:
     return functools.reduce(lambda owner, part: getattr(owner, part, None), name.split(".")[1:], root)
 
 
-def either(name: str, first: Any, second: Any, major: int | None, *args: Any, **kwargs: Any) -> Any:
+def either(name: str, first: Any, second: Any, dialect: Dialect, *args: Any, **kwargs: Any) -> Any:
     """Call TensorFlow 1's function or TensorFlow 2's. The writer ran, so arguments that fit one alone decide."""
     as_first, as_second = _bound(first, args, kwargs), _bound(second, args, kwargs)
     if as_first is None or as_second is None:
         major = 1 if as_second is None else 2
-    elif major is None and _differs(name, as_first):
-        raise Undecidable(name)
+    else:
+        major = dialect.tensorflow_for(name) if _differs(name, as_first) else dialect.era.tensorflow or 1
     return (second if major == 2 else first)(*args, **kwargs)
 
 
@@ -145,13 +145,16 @@ def gelu(features: Any, approximate: bool = False) -> Any:
     return activations.gelu(features)
 
 
-def _diag(diagonal: Any, k: Any = 0, **defaults: Any) -> Any:
-    is_plain = k == 0 and all(value in (-1, 0, "RIGHT_LEFT") for value in defaults.values())
-    return tf.raw_ops.MatrixDiag(diagonal=diagonal) if is_plain else tf.linalg.diag(diagonal, k=k, **defaults)
+def _diag(diagonal: Any, name: Any = None, **options: Any) -> Any:
+    defaults = {"k": 0, "num_rows": -1, "num_cols": -1, "padding_value": 0, "align": "RIGHT_LEFT"}
+    given = {key: value for key, value in options.items() if tf.is_tensor(value) or value != defaults.get(key)}
+    return tf.linalg.diag(diagonal, **given) if given else tf.raw_ops.MatrixDiag(diagonal=diagonal)
 
 
-def _diag_part(input: Any, k: Any = 0, **defaults: Any) -> Any:
-    return tf.raw_ops.MatrixDiagPart(input=input) if k == 0 else tf.linalg.diag_part(input, k=k, **defaults)
+def _diag_part(input: Any, name: Any = None, k: Any = 0, **options: Any) -> Any:
+    """The main diagonal is never padded, so the options do not matter to it."""
+    is_main = isinstance(k, int) and k == 0
+    return tf.raw_ops.MatrixDiagPart(input=input) if is_main else tf.linalg.diag_part(input, k=k, **options)
 
 
 def eye(num_rows: Any, num_columns: Any = None, batch_shape: Any = None, dtype: Any = tf.float32) -> Any:

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-import site
-import sys
-from typing import Any, Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, Callable, Iterator, Mapping
 
 from k2sm import stack
-from k2sm.code import Untranslatable, allowed, check_code_layer, replacement_names
+from k2sm.code import allowed, replacement_names
 from k2sm.code.evaluate.dialect import Undecidable
 from k2sm.code.layers import define_remedy
 from k2sm.errors import K2smError
@@ -19,39 +18,30 @@ from k2sm.stack import Kit
 _ALLOWED_LAST_NAMES = {name.rpartition(".")[2] for name in allowed.NAMES}
 
 
-def offered(name: str, custom_objects: dict[str, Any]) -> Any:
-    """What the custom objects hold for a name that the file chose, or None.
+@dataclass(frozen=True)
+class UserNames:
+    """What a model may reach of the user's code."""
 
-    The user's file also holds all that it imports. Of that, a model may reach only what shares its name
-    with an allowed function, such as `sqrt` or `concatenate`, and never `load_model` or `system`.
-    """
-    found = custom_objects.get(name)
-    return found if name in _ALLOWED_LAST_NAMES or not _is_imported(name, found) else None
+    defined: Mapping[str, Any]
+    imported: Mapping[str, Any]
+    notes: list[str]
 
+    def globals_among(self, names: list[str]) -> dict[str, Any]:
+        """Of the imports, only namesakes of allowed functions count: `sqrt`, but never `load_model` or `system`."""
+        namesakes = {
+            name: self.imported[name] for name in names if name in _ALLOWED_LAST_NAMES and name in self.imported
+        }
+        return {**namesakes, **{name: self.defined[name] for name in names if name in self.defined}}
 
-def _is_imported(name: str, found: Any) -> bool:
-    if getattr(found, "__name__", None) != name:
-        return False  # a value, or a function that the user named on purpose
-    module = sys.modules.get(str(getattr(found, "__module__", "builtins")))
-    file = getattr(module, "__file__", None) or sys.prefix  # a built-in module has none
-    return module is not None and file.startswith((sys.prefix, sys.base_prefix, site.getusersitepackages()))
-
-
-def replacement(layer: Layer, custom_objects: dict[str, Any]) -> Callable[..., Any] | None:
-    """The user's function for this layer. One that their file merely imports, such as `add`, is a last resort."""
-    for name in replacement_names(layer):
-        found = offered(name, custom_objects)
-        if callable(found) and not isinstance(found, type) and not (_is_imported(name, found) and _is_allowed(layer)):
-            return found
-    return None
-
-
-def _is_allowed(layer: Layer) -> bool:
-    try:
-        check_code_layer(layer)
-    except Untranslatable:
-        return False
-    return True
+    def replacement(self, layer: Layer) -> Callable[..., Any] | None:
+        for name in replacement_names(layer):
+            found = self.defined.get(name)
+            if callable(found) and not isinstance(found, type):
+                note = f"The function {name} of the custom objects replaces the code of layer '{layer.name}'."
+                if note not in self.notes:
+                    self.notes.append(note)
+                return found
+        return None
 
 
 def keras_lambda(layer: Layer, kit: Kit, function: Callable[..., Any], mask: Any = None) -> Any:
