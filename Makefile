@@ -1,20 +1,28 @@
-# make demo            convert, inspect and verify a sample model; STACK=reference|current chooses the stack
-# make test            ruff, mypy and pytest on each stack that can be had; STACKS="reference current" insists
-# make test-consumers  take exports through TFLite, ONNX, OpenCV and TensorFlow's own loaders
-# make bench           time k2sm against its peers
-# make env-reference   only create an environment under .envs/; likewise env-current and env-consumers
+# make demo              convert, inspect and verify a sample model; STACK=reference|current chooses the stack
+# make test              lint, and pytest on each stack that can be had; STACKS="reference current" insists
+# make test-tensorflows  install beside TensorFlow 2.10, 2.15 and 2.19, and convert the fixtures there
+# make test-platforms    resolve the requirements for macOS, Windows and Linux on Arm
+# make test-pythons      install from the git URL on each Python from 3.7 to 3.13, and convert a sample
+# make test-consumers    take exports through TFLite, ONNX, OpenCV and TensorFlow's own loaders
+# make test-windows      test with Windows's own Python and TensorFlow, under Wine
+# make test-old-keras    test --python against environments of old Keras releases
+# make bench             time k2sm against its peers
+# make env-reference     only create an environment under .envs/; likewise env-current and env-consumers
 #
-# The reference stack is Python 3.7 with TensorFlow 1.15, the current one Python 3.10 or later with TensorFlow 2.
+# The reference stack is Python 3.7 with TensorFlow 1.15. The current one is the newest of Python 3.10 to 3.13, with
+# the TensorFlow 2 that plain pip resolves.
 # PYTEST_ARGS and BENCH_ARGS are passed on.
 
 available = $(shell tools/find_python.sh $(1) >/dev/null && echo $(1))
 STACK = $(or $(call available,reference),current)
 STACKS = $(or $(strip $(call available,reference) $(call available,current)),$(error No stack can be had))
+UV = .envs/current/bin/uv
 DEMO_EXPORT = build/shapes_savedmodel
 
 MAKEFLAGS += --no-print-directory
-.PHONY: demo test lint test-consumers bench run-demo run-tests
-.PRECIOUS: .envs/%/installed
+.PHONY: demo test lint bench run-demo run-tests
+.PHONY: test-tensorflows test-platforms test-pythons test-consumers test-windows test-old-keras
+.PRECIOUS: .envs/%/installed .envs/tensorflow-%/installed
 # Installs share k2sm.egg-info.
 .NOTPARALLEL:
 
@@ -36,16 +44,34 @@ run-demo:
 run-tests:
 	@echo "Testing on: $(STACKS)."
 	@$(MAKE) $(STACKS:%=env-%)
-	@$(if $(filter current,$(STACKS)),$(MAKE) lint,echo "Skipping ruff and mypy, which run on the current stack.")
+	@$(if $(filter current,$(STACKS)),$(MAKE) lint,echo "Skipping lint, which runs on the current stack.")
 	@.envs/$(firstword $(STACKS))/bin/python tools/pytest_side_by_side.py $(STACKS:%=.envs/%) -- -q $(PYTEST_ARGS)
 
 lint: env-current
 	.envs/current/bin/ruff check
 	.envs/current/bin/ruff format --check
 	.envs/current/bin/mypy
+	.envs/current/bin/lint-imports
+
+BESIDE = tensorflow-2.10 tensorflow-2.15 tensorflow-2.19
+test-tensorflows: $(BESIDE:%=env-%)
+	@.envs/current/bin/python tools/pytest_side_by_side.py $(BESIDE:%=.envs/%) -- \
+		-q tests/test_fixtures.py tests/stack/test_kits.py $(PYTEST_ARGS)
+
+test-platforms: env-current
+	UV=$(UV) tools/resolve_platforms.sh
+
+test-pythons:
+	tools/test_pythons.sh
 
 test-consumers: env-consumers
 	.envs/consumers/bin/python -m pytest -q tests/consumers $(PYTEST_ARGS)
+
+test-windows:
+	tools/test_windows.sh
+
+test-old-keras:
+	tools/test_old_keras.sh
 
 bench: env-reference env-current
 	.envs/current/bin/python benchmarks/run.py \
@@ -58,7 +84,16 @@ env-%: .envs/%/installed
 # Some builds of Python 3.7 ship a pip too old for an editable install; 24.0 is the last that runs there.
 .envs/%/installed: setup.cfg
 	@echo "Creating .envs/$*; TensorFlow takes a few minutes to install."
-	@python=$$(tools/find_python.sh $(subst consumers,current,$*)) && rm -rf $(@D) && "$$python" -m venv $(@D)
+	@python=$$(tools/find_python.sh $*) && rm -rf $(@D) && "$$python" -m venv $(@D)
 	$(@D)/bin/python -m pip install --quiet "pip>=22,<24.1; python_version < '3.8'"
-	$(@D)/bin/python -m pip install --quiet --editable ".[test,$(if $(filter consumers,$*),consumers,lint)]"
+	$(@D)/bin/python -m pip install --quiet --editable ".[test,lint]"
+	@touch $@
+
+.envs/consumers/installed: .envs/current/installed
+	$(UV) venv --quiet --clear --python .envs/current/bin/python $(@D)
+	$(UV) pip install --quiet --python $(@D) --editable ".[test,consumers]"
+	@touch $@
+
+.envs/tensorflow-%/installed: .envs/current/installed tools/install_beside.sh
+	UV=$(UV) tools/install_beside.sh $* $(@D)
 	@touch $@

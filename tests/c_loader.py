@@ -95,8 +95,10 @@ def _run_session(session, graph, feeds, fetches):
 
 @functools.lru_cache(maxsize=None)
 def _library():
-    pattern = "python/_pywrap_tensorflow_internal.so" if _IS_TENSORFLOW_1 else "libtensorflow_cc.*"
-    return ctypes.CDLL(str(min(Path(tf.sysconfig.get_lib()).glob(pattern))))
+    # Before TensorFlow 2.12, and on Windows, the C API is part of the Python extension.
+    folder = Path(tf.sysconfig.get_lib())
+    patterns = ("libtensorflow_cc.*", "python/_pywrap_tensorflow_internal.so", "python/_pywrap_tensorflow_internal.pyd")
+    return ctypes.CDLL(str(next(path for pattern in patterns for path in sorted(folder.glob(pattern)))))
 
 
 def _call(name, *arguments):

@@ -19,7 +19,12 @@ from k2sm.cli.running import run
 ROOT = Path(__file__).resolve().parents[1]
 SAMPLES = ROOT / "sample_models"
 IS_REFERENCE = stack.is_reference_stack()
-KERASES = ("keras", "tensorflow.keras") if IS_REFERENCE else ("tf_keras", "keras")
+HAS_KERAS_3 = stack.has_keras_3()
+# Keras 2 comes first. TensorFlow 2.10 to 2.15 have no other.
+if IS_REFERENCE:
+    KERASES = ("keras", "tensorflow.keras")
+else:
+    KERASES = ("tf_keras", "keras") if HAS_KERAS_3 else ("tensorflow.keras",)
 
 
 def fresh(name):

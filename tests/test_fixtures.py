@@ -6,13 +6,22 @@ import numpy as np
 import pytest
 
 import k2sm
-from support import IS_REFERENCE, ROOT, served
+from k2sm import stack
+from support import HAS_KERAS_3, IS_REFERENCE, ROOT, served
 
 CASES = sorted(path.parent for path in (ROOT / "tests" / "fixtures").glob("*/*/case.json"))
 
 
 def spec_of(case):
     return json.loads((case / "case.json").read_bytes())
+
+
+def needs_a_later_stack(case, spec):
+    if IS_REFERENCE:
+        return spec.get("stacks") == ["current"]
+    if "keras-3." in f"{case.parent.name}/{case.name}":
+        return not HAS_KERAS_3
+    return case.match("tfkeras-2.15/later_layers") and stack.release("tensorflow") < (2, 13)
 
 
 def numbered(path, prefix):
@@ -24,7 +33,7 @@ def numbered(path, prefix):
 def test_export_gives_the_writers_predictions(case, tmp_path):
     spec = spec_of(case)
     options = {key: case / spec[key] for key in ("architecture", "custom_objects") if spec[key]}
-    if IS_REFERENCE and spec.get("stacks") == ["current"]:
+    if needs_a_later_stack(case, spec):
         with pytest.raises(k2sm.K2smError, match=r"Python 3\.10 or later"):
             k2sm.convert(case / spec["model"], tmp_path / "export", **options)
         return

@@ -1,12 +1,13 @@
 #!/bin/sh
-# Print a Python for the stack "reference" or "current", or fail. It looks on PATH and in pyenv,
-# then asks conda for one. REFERENCE_PYTHON and CURRENT_PYTHON name one instead.
+# Print a Python for the stack "reference" or "current", or of a version such as 3.10, or fail. It looks on PATH and in
+# pyenv, then asks conda for one. REFERENCE_PYTHON and CURRENT_PYTHON name one instead.
 set -eu
 
 case "$1" in
 reference) versions="3.7" chosen="${REFERENCE_PYTHON:-}" ;;
-current) versions="3.11 3.12 3.13 3.10" chosen="${CURRENT_PYTHON:-}" ;;
-*) echo "There is no stack named $1: choose reference or current." >&2 && exit 2 ;;
+current) versions="3.13 3.12 3.11 3.10" chosen="${CURRENT_PYTHON:-}" ;;
+3.*) versions="$1" chosen="" ;;
+*) echo "There is no stack named $1: choose reference, current or a Python version." >&2 && exit 2 ;;
 esac
 [ -z "$chosen" ] || { echo "$chosen" && exit; }
 
@@ -40,5 +41,5 @@ for conda in micromamba mamba conda; do
     fi
 done
 
-echo "Found no Python for the $1 stack ($versions) on PATH, in pyenv or through conda." >&2
+echo "Found no Python ($versions) on PATH, in pyenv or through conda." >&2
 exit 1

@@ -3,7 +3,15 @@
 Importing this is cheap: TensorFlow is imported by `import_tensorflow` and not before.
 """
 
-from k2sm.stack.installed import USE_CURRENT_STACK, is_older_than, is_reference_stack, remedy_for_unknown, versions
+from k2sm.stack.installed import (
+    USE_CURRENT_STACK,
+    has_keras_3,
+    is_older_than,
+    is_reference_stack,
+    release,
+    remedy_for_unknown,
+    versions,
+)
 from k2sm.stack.keras_api import (
     KERAS_SHAPE,
     enlist_weight,
@@ -24,6 +32,7 @@ __all__ = [
     "Kit",
     "enlist_weight",
     "fold_steps",
+    "has_keras_3",
     "import_tensorflow",
     "is_older_than",
     "is_reference_stack",
@@ -32,6 +41,7 @@ __all__ = [
     "op_definition",
     "own_weights",
     "patch",
+    "release",
     "remedy_for_unknown",
     "versions",
     "weight_list",

@@ -7,6 +7,7 @@ import functools
 import importlib
 import inspect
 from contextlib import ExitStack
+from types import SimpleNamespace
 from typing import Any, Iterator
 
 import numpy as np
@@ -21,13 +22,19 @@ from k2sm.writers import KERAS3, TF_KERAS, Writer
 
 def kit_for(writer: Writer) -> Kit:
     """Choose the installed Keras that is nearest to the writer. Nothing is imported until its `keras` is used."""
-    if not installed.is_reference_stack():
-        return Keras3() if writer.family == KERAS3 else TfKeras2()
     if writer.family == KERAS3:
+        if installed.has_keras_3():
+            return Keras3()
+        tensorflow = "{}.{}".format(*installed.release("tensorflow"))
         raise K2smError(
-            "This is a Keras 3 file, and Keras 3 does not run on TensorFlow 1.15.", installed.USE_CURRENT_STACK
+            f"This is a Keras 3 file, and Keras 3 does not run on TensorFlow {tensorflow}.", installed.USE_CURRENT_STACK
         )
-    return TfKeras1() if writer.family == TF_KERAS else Keras23()
+    if installed.is_reference_stack():
+        return TfKeras1() if writer.family == TF_KERAS else Keras23()
+    if not installed.has_keras_3():
+        return BundledKeras2()
+    installed.require_tf_keras()
+    return TfKeras2()
 
 
 class Kit:
@@ -107,9 +114,9 @@ class Keras23(Kit):
         return {}
 
     def _adjust(self, undo: ExitStack, floatx: str) -> None:
-        # It ends some names in a random number, and the same file must give the same bytes.
-        undo.callback(np.random.set_state, np.random.get_state())
-        np.random.seed(0)
+        # Its backend draws seeds and the ends of some names from NumPy, and the same file must give the same bytes.
+        seeded_numpy = SimpleNamespace(**{**vars(np), "random": np.random.RandomState(0)})
+        patch(undo, self.keras.backend.tensorflow_backend, "np", seeded_numpy)
         patch(undo, self.keras.layers.Layer, "add_weight", _add_weight_through_creator)
 
 
@@ -140,22 +147,18 @@ class TfKeras2(Kit):
         return [self.keras.layers.Layer, _inner_module(self, "engine.base_layer_v1").Layer]
 
     def _adjust(self, undo: ExitStack, floatx: str) -> None:
-        undo.callback(self._restore_eager_classes)
+        _swap_bases_back(undo, self)
         _compute_plainly(undo, self, floatx)
         _leave_plain_ops_alone(undo, self)
 
-    def _restore_eager_classes(self) -> None:
-        """Undo what it does to a layer class that is used in a plain graph.
 
-        It swaps the class's base for a graph-mode one, which would break the caller's own models.
-        Making an instance outside the graph swaps it back.
-        """
-        pending = self._layer_bases()[1].__subclasses__()
-        while pending:
-            cls = pending.pop()
-            pending += cls.__subclasses__()
-            with contextlib.suppress(TypeError):  # an abstract class
-                cls.__new__(cls)
+class BundledKeras2(TfKeras2):
+    """tf_keras as TensorFlow 2.10 to 2.15 bring it, under the name `keras`."""
+
+    name, package = "tf.keras", "tensorflow.keras"
+
+    def _inner_packages(self) -> list[str]:
+        return ["keras.src" if installed.release("keras") >= (2, 13) else "keras"]
 
 
 class Keras3(Kit):
@@ -211,6 +214,22 @@ def _compute_plainly(undo: ExitStack, kit: Kit, floatx: str) -> None:
         policies.set_global_policy(floatx)
 
 
+def _swap_bases_back(undo: ExitStack, kit: Kit) -> None:
+    """Keras 2 gives a layer class that is used in a plain graph a graph-mode base, which breaks the caller's models."""
+    selection = _inner_module(kit, "utils.version_utils")
+    swap_class, callers_mode = selection.swap_class, selection.should_use_v2()
+    swapped = set()
+
+    def swap_for_now(cls: Any, eager_base: Any, graph_base: Any, is_eager: bool) -> Any:
+        if cls not in swapped:
+            swapped.add(cls)
+            after_the_patch.callback(swap_class, cls, eager_base, graph_base, callers_mode)
+        return swap_class(cls, eager_base, graph_base, is_eager)
+
+    after_the_patch = undo.enter_context(ExitStack())  # swap_class calls itself by name
+    patch(undo, selection, "swap_class", swap_for_now)
+
+
 def _leave_plain_ops_alone(undo: ExitStack, kit: Kit) -> None:
     # No Keras model is made of the layers, so plain ops between them need not become layers too.
     utilities = _inner_module(kit, "engine.base_layer_utils")
@@ -237,4 +256,5 @@ def _add_weight_through_creator(
 
 def _seed_from_an_op(generator: Any, ordered: bool = True) -> Any:
     """A frozen graph has no state to draw seeds from."""
-    return import_tensorflow().random.uniform([2], maxval=2**31 - 1, dtype=generator.state.dtype)
+    tf = import_tensorflow()
+    return tf.cast(tf.random.uniform([2], maxval=2**31 - 1, dtype=tf.int32), generator.state.dtype)

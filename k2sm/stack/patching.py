@@ -8,7 +8,9 @@ from typing import Any, Iterator
 
 
 def patch(undo: contextlib.ExitStack, owner: Any, name: str, value: Any) -> None:
-    """Set an attribute until `undo` closes."""
+    """Replace an attribute until `undo` closes. It must exist: under a name that is gone, nothing would read it."""
+    if not hasattr(owner, name):
+        raise AttributeError(f"{owner!r} has no {name} to patch")
     if name in vars(owner):
         undo.callback(setattr, owner, name, vars(owner)[name])
     else:

@@ -5,22 +5,30 @@ from __future__ import annotations
 import contextlib
 import importlib
 import sys
+import threading
 from typing import Any
 
-from k2sm.stack.installed import is_reference_stack
+from k2sm.stack.installed import is_reference_stack, release, require_supported_tensorflow
 from k2sm.stack.patching import environment
 
 _KERAS_3_OPTIMIZERS = "keras.src.optimizers"
 
 
 def import_tensorflow() -> Any:
-    """TensorFlow 2 imports Keras 3 for its optimisers if it can. That takes 0.2 s, and most jobs need neither."""
+    """TensorFlow imports Keras 3 for its optimisers if it can. That takes 0.2 s, and most jobs need neither."""
+    require_supported_tensorflow()
     modules: dict[str, Any] = sys.modules
     with environment("KERAS_BACKEND", "tensorflow"), contextlib.ExitStack() as undo:
-        if "tensorflow" not in modules and _KERAS_3_OPTIMIZERS not in modules:
+        if _may_put_off_keras():
             modules[_KERAS_3_OPTIMIZERS] = None  # its import then fails, which TensorFlow allows for
             undo.callback(modules.pop, _KERAS_3_OPTIMIZERS)
         return importlib.import_module("tensorflow")
+
+
+def _may_put_off_keras() -> bool:
+    """Only on the releases known to allow it, and only if no other thread could be importing Keras meanwhile."""
+    is_first_import = "tensorflow" not in sys.modules and "keras" not in sys.modules
+    return is_first_import and (2, 16) <= release("tensorflow") <= (2, 22) and threading.active_count() == 1
 
 
 def op_definition(op: str) -> Any:
