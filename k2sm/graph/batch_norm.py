@@ -137,7 +137,8 @@ def _chain_after(
             continue
         if step.op not in _ARITHMETIC or not (is_first or step.op in ("Add", "AddV2", "Mul")):
             break
-        value = _per_channel(graph.constant(nodes[node_name(step.input[is_first])]), current, step)
+        other_operand = step.input[1] if is_first else step.input[0]
+        value = _per_channel(graph.constant(nodes[node_name(other_operand)]), current, step)
         if value is None:
             break
         if step.op in ("Mul", "RealDiv"):

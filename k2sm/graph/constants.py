@@ -24,8 +24,8 @@ from k2sm.graph.nodes import (
     tensor_name,
 )
 from k2sm.graph.session import open_session
+from k2sm.stack.pure_ops import PURE
 
-_NEVER_FOLDED = frozenset({"Placeholder", "Switch", "Merge", "Enter", "Exit", "NextIteration", "LoopCond"})
 _FREE_ELEMENTS = 4096  # a result up to this size is stored even where it is larger than its inputs
 
 
@@ -69,7 +69,7 @@ def fold_constants(graph: FrozenGraph) -> FrozenGraph:
 
     Before:  Rsqrt(Add(variance, epsilon)) -> Mul(x, .)
     After:   weight -> Mul(x, .)
-    Kept:    random and stateful ops, loops, and results much larger than their inputs, such as a big Fill.
+    Kept:    every op that is not listed as pure, and results much larger than their inputs, such as a big Fill.
     """
     nodes = graph.nodes()
     computed = _computed_from_constants(graph, nodes)
@@ -131,7 +131,7 @@ def _result_size(node: Node) -> int | None:
 
 def _is_pure(node: Node) -> bool:
     definition = stack.op_definition(node.op)
-    if definition is None or definition.is_stateful or node.op in _NEVER_FOLDED:
+    if definition is None or node.op not in PURE:
         return False
     opaque = (tf.variant.as_datatype_enum, tf.resource.as_datatype_enum, tf.string.as_datatype_enum)
     types = [node.attr[out.type_attr].type if out.type_attr else out.type for out in definition.output_arg]

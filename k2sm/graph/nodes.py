@@ -108,7 +108,9 @@ def rename(nodes: Iterable[Node], names: Mapping[str, str]) -> None:
 
 def through_identities(nodes: Mapping[str, Node], reference: str, ops: Sequence[str] = ("Identity",)) -> Node:
     node = nodes[node_name(reference)]
-    while node.op in ops:
+    for _ in nodes:  # a damaged graph can hold a cycle
+        if node.op not in ops or not node.input:
+            break
         node = nodes[node_name(node.input[0])]
     return node
 
