@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from typing import Any, Iterator
 
 import tensorflow as tf
 
 from k2sm.arrays import element_count
+from k2sm.check.candidates.safety import unknown_ops
 from k2sm.export.reading import Export, MetaGraph
+from k2sm.export.variables import CHECKPOINT
 from k2sm.graph.batch_norm import FUSED_BATCH_NORMS
 from k2sm.graph.branches import is_learning_phase
 from k2sm.graph.compatibility import obstacles_on_1_15
@@ -22,6 +25,7 @@ from k2sm.graph.nodes import (
     ancestors,
     called_functions,
     every_node,
+    function_references,
     node_name,
     shape_list,
     through_identities,
@@ -30,11 +34,15 @@ from k2sm.options import DEFAULT_SIGNATURE, DEFAULT_TAG
 from k2sm.source import sniff
 
 _VARIABLES = ("VarHandleOp", "VariableV2", "Variable")
+_IN_FUNCTION = re.compile(r"\^[^:]+|[^:]+(:[^:]+:\d+)?")
 _RECONVERT = "Convert the Keras file with k2sm, which"
 _REMEDIES = {
     "no_serve_tag": "TensorFlow Serving loads the MetaGraph tagged exactly `serve`; export with that tag.",
     "no_default_signature": "Clients must name a signature in every request, or export one as `serving_default`.",
     "missing_tensor": "The graph is damaged; export it again.",
+    "unknown_op": "Serve it with a TensorFlow that has these ops, or export it again without them.",
+    "missing_variables": "Copy the whole export, with its variables/ folder.",
+    "changed_files": "Copy the export afresh, or convert the model again.",
     "learning_phase": f"{_RECONVERT} leaves the training branches out.",
     "dangling_placeholder": "Add it to the signature, or replace it by a constant.",
     "training_op": "Unless the model is meant to be random, export it with training=False.",
@@ -47,17 +55,39 @@ _REMEDIES = {
 }
 
 
+@dataclass(frozen=True)
+class Finding:
+    code: str
+    problem: str
+    remedy: str
+
+
 def describe_export(export: Export) -> dict[str, Any]:
-    findings = []
+    recorded = export.recorded
+    return {
+        "kind": export.format,
+        "k2sm": recorded and {key: getattr(recorded, key) for key in ("writer", "source_sha256", "versions")},
+        "meta_graphs": [_describe(meta_graph) for meta_graph in export.meta_graphs],
+        "findings": [asdict(finding) for finding in findings_of(export)],
+    }
+
+
+def findings_of(export: Export) -> Iterator[Finding]:
     if export.format == sniff.SAVED_MODEL and not any(one.tags == [DEFAULT_TAG] for one in export.meta_graphs):
-        findings.append(_finding("no_serve_tag", "No MetaGraph is tagged exactly `serve`."))
-    meta_graphs = []
+        yield _finding("no_serve_tag", "No MetaGraph is tagged exactly `serve`.")
+    changed = export.recorded.changed_files(export.path) if export.recorded else []
+    if changed:
+        yield _finding("changed_files", f"Files are missing, or differ from what k2sm wrote: {_some(changed)}.")
     for meta_graph in export.meta_graphs:
-        meta_graphs.append(_describe(meta_graph))
         if DEFAULT_TAG in meta_graph.tags or len(export.meta_graphs) == 1:
-            findings += _findings(meta_graph.graph)
-    made_by = export.manifest and {key: export.manifest.get(key) for key in ("writer", "source_sha256", "versions")}
-    return {"kind": export.format, "k2sm": made_by, "meta_graphs": meta_graphs, "findings": findings}
+            has_variables = any(node.op in _VARIABLES for node in meta_graph.graph.graph_def.node)
+            if meta_graph.saver and has_variables and not _has_checkpoint(export):
+                yield _finding("missing_variables", "The graph has variables, and the export lacks their values.")
+            yield from _findings(meta_graph.graph)
+
+
+def _has_checkpoint(export: Export) -> bool:
+    return all(any(export.path.glob(f"{CHECKPOINT}{ending}")) for ending in (".index", ".data-*"))
 
 
 def _describe(meta_graph: MetaGraph) -> dict[str, Any]:
@@ -88,26 +118,64 @@ def _weight_bytes(graph: FrozenGraph, node: Node) -> int:
     return element_count([size or 0 for size in shape or []]) * dtype.size if is_weight else 0
 
 
-def _finding(code: str, problem: str) -> dict[str, str]:
-    return {"code": code, "problem": problem, "remedy": _REMEDIES[code]}
+def _finding(code: str, problem: str) -> Finding:
+    return Finding(code, problem, _REMEDIES[code])
 
 
-def _findings(graph: FrozenGraph) -> Iterator[dict[str, str]]:
+def _some(names: list[str]) -> str:
+    return f"'{names[0]}'" + (f" and {len(names) - 1} more" if len(names) > 1 else "")
+
+
+def _findings(graph: FrozenGraph) -> Iterator[Finding]:
     if DEFAULT_SIGNATURE not in graph.signatures:
         yield _finding("no_default_signature", "There is no signature named `serving_default`.")
     # A loader checks every node, whether or not a signature needs it.
+    unknown, missing = unknown_ops(graph), list(dict.fromkeys(_missing_names(graph)))
+    if unknown:
+        yield _finding("unknown_op", f"This TensorFlow cannot load it, for want of the op {_some(unknown)}.")
+    if missing:
+        yield _finding("missing_tensor", f"The graph or a signature refers to what is not there: {_some(missing)}.")
+        return
     reasons = dict.fromkeys(obstacle.reason for obstacle in obstacles_on_1_15(graph, graph.nodes()))
     reasons = {reason: None for reason in reasons if "channels_first" not in reason}
     if reasons:
         yield _finding("not_in_1_15", f"TensorFlow 1.15 cannot run it: {'; '.join(list(reasons)[:6])}.")
-    try:
-        yield from _graph_findings(graph)
-    except (KeyError, ValueError, IndexError) as error:
-        yield _finding("missing_tensor", f"The graph or a signature refers to {error}, which is not there.")
+    # A call can be inlined only where its ops are known.
+    yield from _graph_findings(graph, graph if unknown else inline_calls(graph))
 
 
-def _graph_findings(original: FrozenGraph) -> Iterator[dict[str, str]]:
-    graph = inline_calls(original)
+def _missing_names(graph: FrozenGraph) -> Iterator[str]:
+    nodes, library = graph.nodes(), graph.graph_def.library.function
+    references = [reference for node in graph.graph_def.node for reference in node.input]
+    # A sparse or composite endpoint names no tensor.
+    for reference in references + list(filter(None, graph.roots())):
+        if node_name(reference) not in nodes or not re.fullmatch(r"[^:]+(:\d+)?", reference):
+            yield reference
+    functions = {function.signature.name for function in library}
+    for node in every_node(graph.graph_def):
+        called = [one.name for one in function_references(node)]
+        yield from (name for name in called if name not in functions)
+        if node.op.endswith("PartitionedCall") and not ("f" in node.attr and node.attr["f"].HasField("func")):
+            yield f"the function of {node.name}"
+        if node.op.endswith("PartitionedCall") and len(node.input) < _argument_count(library, called):
+            yield f"an argument of {node.name}"
+    for function in library:
+        arguments = {argument.name for argument in function.signature.input_arg}
+        inside = {node.name for node in function.node_def}
+        either = inside | arguments
+        results = [function.ret.get(output.name, output.name + ":") for output in function.signature.output_arg]
+        effects = [f"^{name}" for name in function.control_ret.values()]
+        for reference in [one for node in function.node_def for one in node.input] + results + effects:
+            known = either if reference.startswith("^") else inside if ":" in reference else arguments
+            if not _IN_FUNCTION.fullmatch(reference) or node_name(reference) not in known:
+                yield f"{reference} in {function.signature.name}"
+
+
+def _argument_count(library: Any, names: list[str]) -> int:
+    return max((len(one.signature.input_arg) for one in library if one.signature.name in names), default=0)
+
+
+def _graph_findings(original: FrozenGraph, graph: FrozenGraph) -> Iterator[Finding]:
     nodes = graph.nodes()
     signatures = graph.signatures.values()
     outputs = [end.tensor for signature in signatures for end in signature.outputs if end.tensor]
@@ -143,12 +211,11 @@ def _graph_findings(original: FrozenGraph) -> Iterator[dict[str, str]]:
     }
     for code, (problem, found) in suspects.items():
         if found:
-            others = f" and {len(found) - 1} more" if len(found) > 1 else ""
-            yield _finding(code, f"{problem}: '{found[0].name}'{others}.")
+            yield _finding(code, f"{problem}: {_some([node.name for node in found])}.")
 
 
 def _table(nodes: dict[str, Node], reader: Node) -> str:
-    return through_identities(nodes, reader.input[0]).name
+    return through_identities(nodes, reader.input[0]).name if reader.input else ""
 
 
 def _is_training_op(node: Node) -> bool:

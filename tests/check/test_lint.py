@@ -4,6 +4,7 @@ import subprocess
 import numpy as np
 import pytest
 import tensorflow as tf
+from tensorflow.core.protobuf import saved_model_pb2
 
 import k2sm
 from support import SAMPLES, cli
@@ -64,6 +65,40 @@ def test_each_obstacle_is_found_and_nothing_else(tmp_path, code):
     (finding,) = k2sm.inspect(save(tmp_path, FAULTS[code], ["serve"]))["findings"]
     assert finding["code"] == code
     assert finding["remedy"]
+
+
+@pytest.mark.parametrize(
+    ("node", "code"),
+    [
+        ({"op": "HorovodAllreduce"}, "unknown_op"),
+        ({"op": "NoOp", "input": ["^gone"]}, "missing_tensor"),
+        ({"op": "PartitionedCall", "attr": {"f": tf1.AttrValue(func={"name": "gone"})}}, "missing_tensor"),
+    ],
+)
+def test_what_the_loader_refuses_is_found_off_the_path_to_the_outputs(tmp_path, node, code):
+    file = save(tmp_path, tf.tanh, ["serve"]) / "saved_model.pb"
+    saved = saved_model_pb2.SavedModel.FromString(file.read_bytes())
+    saved.meta_graphs[0].graph_def.node.add(name="aside", **node)
+    file.write_bytes(saved.SerializeToString())
+
+    assert k2sm.inspect(file.parent)["findings"][0]["code"] == code
+
+
+def test_lost_variables_are_found(tmp_path):
+    export = save(tmp_path, lambda x: x * tf.Variable(2.0), ["serve"])
+    next(export.glob("variables/*.data-*")).unlink()
+
+    assert "missing_variables" in [finding["code"] for finding in k2sm.inspect(export)["findings"]]
+
+
+def test_a_changed_file_is_found(tmp_path):
+    k2sm.convert(SAMPLES / "housing.h5", tmp_path / "export", verify=False)
+    with (tmp_path / "export/saved_model.pb").open("ab") as file:
+        file.write(b"\x08\x01")  # the schema version once more, so that it still parses
+
+    (finding,) = k2sm.inspect(tmp_path / "export")["findings"]
+    assert finding["code"] == "changed_files"
+    assert "saved_model.pb" in finding["problem"]
 
 
 def test_every_meta_graph_is_shown(tmp_path):
