@@ -6,7 +6,7 @@ Stored replay records hold only the recipe, so what `generate` returns for one m
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any, Sequence
+from typing import Any, List, Sequence, Union
 
 import numpy as np
 
@@ -16,6 +16,8 @@ from k2sm.errors import K2smError
 MAX_INPUT_ELEMENTS = 2**27
 _INTEGER_LIMITS = {"unit": 2, "normal": 10, "pixel": 256}
 _UNKNOWN_WORDS = ["k2sm", "zebra", "42"]
+
+Sizes = Union[List[int], List[List[int]]]
 
 
 @dataclass
@@ -32,32 +34,38 @@ class InputSpec:
 
 @dataclass
 class Recipe:
-    """How to make one batch. The n-th dynamic dimension of an input takes the n-th of `sizes`, in a cycle."""
+    """How to make one batch. The n-th dynamic dimension of an input takes the n-th of `sizes`, in a cycle.
+
+    Where inputs need different sizes, `sizes` holds one such list for each input.
+    """
 
     distribution: str
     batch: int
-    sizes: list[int]
+    sizes: Sizes
     seed: list[int]
 
 
-def shape_for(spec: InputSpec, recipe: Recipe) -> list[int]:
+def shape_for(spec: InputSpec, recipe: Recipe, index: int = 0) -> list[int]:
+    """`index` is the input's place among the model's inputs."""
+    sizes: Any = recipe.sizes[index] if recipe.sizes and isinstance(recipe.sizes[0], list) else recipe.sizes
     shape, dynamic = [], 0
     for axis, size in enumerate(spec.shape):
         if size is None and axis:
-            size, dynamic = recipe.sizes[dynamic % len(recipe.sizes)], dynamic + 1
+            size, dynamic = sizes[dynamic % len(sizes)], dynamic + 1
         shape.append(recipe.batch if size is None else size)
     return shape
 
 
 def generate(specs: Sequence[InputSpec], recipe: Recipe) -> list[np.ndarray]:
-    if sum(element_count(shape_for(spec, recipe)) for spec in specs) > MAX_INPUT_ELEMENTS:
+    shapes = [shape_for(spec, recipe, index) for index, spec in enumerate(specs)]
+    if sum(map(element_count, shapes)) > MAX_INPUT_ELEMENTS:
         raise K2smError(
             f"A batch of this model's inputs has more than {MAX_INPUT_ELEMENTS:,} values, the limit for samples.",
             "Convert with a smaller --input-shape, or with --no-verify.",
         )
     # NumPy keeps RandomState's streams the same in every release.
     random = np.random.RandomState(recipe.seed)
-    return [_values(spec, shape_for(spec, recipe), recipe.distribution, random) for spec in specs]
+    return [_values(spec, shape, recipe.distribution, random) for spec, shape in zip(specs, shapes)]
 
 
 def _values(spec: InputSpec, shape: list[int], distribution: str, random: Any) -> np.ndarray:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Iterator, Mapping
+from typing import Iterable, Iterator, List, Mapping
 
 from k2sm.check.inputs.samples import InputSpec
+from k2sm.check.inputs.shapes import ShapeProbe
 from k2sm.graph.frozen import FrozenGraph
 from k2sm.graph.nodes import Node, called_functions, data_inputs, node_name, static_shape, through_identities
 
@@ -17,7 +18,19 @@ _NOT_THE_INPUT = frozenset(
 _TABLE_FILLERS = ("LookupTableImportV2", "InitializeTableV2")
 
 
-def input_specs(graph: FrozenGraph, state_count: int, has_masking: bool) -> list[InputSpec]:
+class InputSpecs(List[InputSpec]):
+    """Specs that can ask their graph which sizes it takes, and how much memory those need."""
+
+    def __init__(self, specs: Iterable[InputSpec], graph: FrozenGraph) -> None:
+        super().__init__(specs)
+        self.probe = ShapeProbe(graph)
+
+
+def probe_of(specs: Iterable[InputSpec]) -> ShapeProbe | None:
+    return specs.probe if isinstance(specs, InputSpecs) else None
+
+
+def input_specs(graph: FrozenGraph, state_count: int, has_masking: bool) -> InputSpecs:
     nodes = graph.nodes()
     inputs = graph.signature.inputs
     specs = {
@@ -48,7 +61,7 @@ def input_specs(graph: FrozenGraph, state_count: int, has_masking: bool) -> list
                         one.decode(errors="surrogateescape") if isinstance(one, bytes) else one for one in words
                     ]
                     spec.is_sentence = any("Split" in nodes[name].op for name in route)
-    return list(specs.values())
+    return InputSpecs(specs.values(), graph)
 
 
 def _index_ranges(graph: FrozenGraph, nodes: Mapping[str, Node]) -> Iterator[tuple[int, str]]:
