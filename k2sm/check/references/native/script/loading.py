@@ -1,0 +1,67 @@
+# mypy: allow-untyped-defs
+# ruff: noqa: UP010, UP020
+"""Import the user's code plainly, and have Keras load the file."""
+
+from __future__ import absolute_import
+
+import importlib
+import io
+import os
+import pickle
+import sys
+import types
+
+
+def custom_objects(keras, modules, provider):
+    """What the modules define or register. A provider is a pickled function, and has the last word."""
+    if modules and keras.module.__name__ == "tf_keras":
+        _stand_in_for_keras_2(keras.module)
+    objects = {}
+    for name in modules:
+        objects.update((key, value) for key, value in vars(_imported(name)).items() if not key.startswith("__"))
+    if provider is None:
+        return objects
+    name, folder = provider["package"]
+    if name not in sys.modules:  # by its folder, so that nothing beside it comes along
+        sys.modules[name] = types.ModuleType(name)
+        sys.modules[name].__path__ = [folder]
+    return pickle.loads(provider["pickle"].tobytes())(keras.module, objects)
+
+
+def _stand_in_for_keras_2(tf_keras):
+    """Code that was written for Keras 2 knows it under the names that now lead to Keras 3."""
+    for name in [name for name in sys.modules if (name + ".").startswith(("keras.", "tensorflow.keras."))]:
+        del sys.modules[name]
+    sys.modules["keras"] = sys.modules["tensorflow.keras"] = sys.modules["tensorflow"].keras = tf_keras
+
+
+def _imported(name):
+    """Import a file or a module as a script beside it would."""
+    if not isinstance(name, str):
+        name = name.encode(sys.getfilesystemencoding())
+    if not os.path.isfile(name):
+        sys.path.insert(0, os.getcwd())
+        return importlib.import_module(name)
+    sys.path.insert(0, os.path.dirname(os.path.abspath(name)))
+    module = types.ModuleType(os.path.splitext(os.path.basename(name))[0])
+    module.__file__ = name
+    sys.modules[name if module.__name__ in sys.modules else module.__name__] = module
+    with open(name, "rb") as file:
+        code = compile(file.read(), name, "exec", 0, True)
+    exec(code, vars(module))
+    return module
+
+
+def load(keras, file, architecture, objects, runs_saved_code):
+    models = keras.module.models
+    options = {"compile": False} if keras.version >= (2, 1) else {}  # the file has no training config anyway
+    if runs_saved_code and keras.version >= (2, 13):
+        options["safe_mode"] = False
+    if runs_saved_code and keras.is_keras3:
+        keras.module.config.enable_unsafe_deserialization()
+    if architecture is None:
+        return models.load_model(file, custom_objects=objects, **options)
+    with io.open(architecture, encoding="utf-8") as text:
+        model = models.model_from_json(text.read(), custom_objects=objects)
+    model.load_weights(file)
+    return model

@@ -1,0 +1,84 @@
+"""The private copy of a model that Keras loads.
+
+The copy passes the guards itself, so a file that changes after it was read gains nothing. Keras locks only the copy,
+finds the extension that it insists on, and reads the config that is written here.
+"""
+
+from __future__ import annotations
+
+import json
+import shutil
+import zipfile
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import h5py
+
+from k2sm.source import sniff
+from k2sm.source.architecture import read_architecture
+from k2sm.source.reader import read_source
+
+_CONFIG = "config.json"
+_CHUNK_BYTES = 2**20
+
+
+class StagedModel:
+    """`file` and `architecture` are what Keras is given, once `write_config` has run."""
+
+    def __init__(self, path: Path, architecture: Path | None, folder: Path) -> None:
+        self._copy = Path(shutil.copyfile(path, folder / "copy"))
+        self.architecture = Path(shutil.copyfile(architecture, folder / "architecture")) if architecture else None
+        with ExitStack() as files:
+            self.source = read_source(self._copy, self.architecture, files)
+        self._is_archive = sniff.kind_of(self._copy) == sniff.ARCHIVE
+        self.was_yaml = False
+        self._config = self._saved_config()
+        if self._is_archive:
+            self.file, self.architecture = folder / "model.keras", None
+            return
+        with h5py.File(self._copy, "r") as file:
+            is_named = "model_weights" in file or any(key.startswith("layer_names") for key in file.attrs)
+        self.file = folder / ("model.h5" if is_named else "model.weights.h5")
+        self._copy.rename(self.file)
+
+    def config(self) -> Any:
+        """The config as Keras will parse it, in a fresh copy."""
+        config = json.loads(self._config)
+        return json.loads(config) if isinstance(config, str) else config
+
+    def _saved_config(self) -> str | bytes:
+        if self.architecture:
+            content = self.architecture.read_bytes()
+            try:
+                json.loads(content)
+            except ValueError:  # Keras's own reader of YAML runs code, or is gone
+                self.was_yaml = True
+                return json.dumps(read_architecture(self.architecture), default=repr)
+            return content
+        if self._is_archive:
+            with zipfile.ZipFile(self._copy) as archive:
+                return archive.read(_CONFIG)
+        with h5py.File(self._copy, "r") as file:
+            return file.attrs["model_config"]
+
+    def write_config(self, config: Any) -> None:
+        text = json.dumps(config).encode()
+        if self.architecture:
+            self.architecture.write_bytes(text)
+        elif self._is_archive:
+            self._repack(text)
+        else:
+            with h5py.File(self.file, "r+") as file:
+                file.attrs["model_config"] = text
+                if "training_config" in file.attrs:  # the oldest Kerases have no compile=False
+                    del file.attrs["training_config"]
+
+    def _repack(self, config: bytes) -> None:
+        with zipfile.ZipFile(self._copy) as old, zipfile.ZipFile(self.file, "w") as new:
+            new.writestr(_CONFIG, config)
+            for name in dict.fromkeys(old.namelist()):
+                is_asset = name.startswith("assets/") and ".." not in name.replace("\\", "/").split("/")
+                if is_asset or name in ("metadata.json", "model.weights.h5"):
+                    with old.open(name) as member, new.open(name, "w", force_zip64=True) as target:
+                        shutil.copyfileobj(member, target, _CHUNK_BYTES)
