@@ -11,6 +11,7 @@ from . import network
 from .kerases import flatten, map_leaves
 
 _ABSENT = object()
+_SHAPE_METHODS = ("compute_output_shape", "get_output_shape_for")
 
 
 class _Frame(object):
@@ -45,16 +46,22 @@ class Watcher(object):
             # There `__call__` adds only a name scope, which not every model's name can be.
             return flatten((self.model.call if self.keras.is_standalone else self.model)(inputs, **options))
 
+    def _within(self, frame, compute):
+        self.frames.append(frame)
+        try:
+            return compute()
+        finally:
+            self.frames.pop()
+
+    def _unwatched(self, method):
+        return lambda *args, **kwargs: self._within(_Frame(None, [], []), lambda: method(*args, **kwargs))
+
     def _observe(self, layer, compute):
         if id(layer) not in self.frames[-1].members:  # the inside of a layer, or a subclass calling its base
             return compute()
         frame = self.frames[-1].next_call(layer)
         is_model = self.keras.is_model(layer) and network.nodes_by_layer(layer)
-        self.frames.append(frame.enter_model() if is_model else frame)
-        try:
-            result = compute()
-        finally:
-            self.frames.pop()
+        result = self._within(frame.enter_model() if is_model else frame, compute)
         if is_model:
             return result
         path, tensors = "/".join(frame.names), []
@@ -78,6 +85,9 @@ class Watcher(object):
         layers = self._layers_within(self.model).values()
         if self.keras.calls_directly:
             hooks = [(layer, "call", self._call_hook(layer)) for layer in layers]
+            # A Lambda finds its output's shape by a call on placeholders.
+            shapers = [(layer, name) for layer in layers for name in _SHAPE_METHODS if hasattr(layer, name)]
+            hooks += [(layer, name, self._unwatched(getattr(layer, name))) for layer, name in shapers]
         else:
             hooks = [(cls, "__call__", self._class_hook(cls.__call__)) for cls in set(map(type, layers))]
         before = [vars(owner).get(name, _ABSENT) for owner, name, _ in hooks]
