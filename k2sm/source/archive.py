@@ -4,21 +4,19 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import io
-import shutil
 import struct
-import tempfile
 import zipfile
 import zlib
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import IO, Any, Iterator
+from typing import Any, Iterator
 
 from k2sm.arrays import LazyArray
 from k2sm.errors import K2smError
 from k2sm.source import limits
 from k2sm.source.architecture import damaged_config, parse_json
 from k2sm.source.hdf5 import Hdf5File
+from k2sm.source.shared_file import SharedFile
 
 _WEIGHTS = "model.weights.h5"
 _CHUNK_BYTES = 2**20
@@ -35,7 +33,7 @@ class Archive:
 
 def read_archive(path: Path, files: contextlib.ExitStack) -> Archive:
     with _naming_damage():
-        archive = files.enter_context(zipfile.ZipFile(path))
+        archive = files.enter_context(zipfile.ZipFile(files.enter_context(SharedFile(path))))
         sizes = {member.filename: member.file_size for member in archive.infolist()}
         if not {"config.json", "metadata.json", _WEIGHTS} <= set(sizes):
             raise K2smError(
@@ -67,10 +65,8 @@ def _arrays(path: Path, archive: zipfile.ZipFile, files: contextlib.ExitStack) -
     """HDF5 jumps about, and zipfile rereads a member from its start at every jump back."""
     member, stored_bytes = archive.getinfo(_WEIGHTS), path.stat().st_size
     if member.compress_type != zipfile.ZIP_STORED:
-        unpacked = files.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         with archive.open(member) as packed:
-            shutil.copyfileobj(packed, unpacked, _CHUNK_BYTES)
-        return Hdf5File(unpacked, stored_bytes, files).arrays
+            return Hdf5File(packed, stored_bytes, files).arrays
 
     @functools.lru_cache(maxsize=None)
     def check_crc() -> None:
@@ -82,30 +78,13 @@ def _arrays(path: Path, archive: zipfile.ZipFile, files: contextlib.ExitStack) -
         check_crc()  # on the first read, so that listing the arrays stays instant
         return read(*rows)
 
-    arrays = Hdf5File(_Window(files.enter_context(path.open("rb")), member), stored_bytes, files).arrays
+    with SharedFile(path, member.header_offset) as entry:
+        start = member.header_offset + _LOCAL_HEADER.size + sum(_LOCAL_HEADER.unpack(entry.read(_LOCAL_HEADER.size)))
+    # Uncompressed, which is how Keras stores the weights, they are read in place.
+    arrays = Hdf5File(files.enter_context(SharedFile(path, start, member.file_size)), stored_bytes, files).arrays
     return {
         name: replace(
             array, read=functools.partial(checked, array.read), read_rows=functools.partial(checked, array.read_rows)
         )
         for name, array in arrays.items()
     }
-
-
-class _Window(io.RawIOBase):
-    """An uncompressed member, which is how Keras stores the weights, read in place."""
-
-    def __init__(self, file: IO[bytes], member: zipfile.ZipInfo) -> None:
-        file.seek(member.header_offset)
-        self._start = sum(_LOCAL_HEADER.unpack(file.read(_LOCAL_HEADER.size))) + file.tell()
-        self._file: Any = file
-        self._size, self._position = member.file_size, 0
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._position = offset + (0, self._position, self._size)[whence]
-        return self._position
-
-    def readinto(self, buffer: Any) -> int:
-        self._file.seek(self._start + self._position)
-        count = self._file.readinto(memoryview(buffer)[: max(self._size - self._position, 0)])
-        self._position += count
-        return count

@@ -1,9 +1,15 @@
-"""Read an HDF5 file without letting it reach any other file."""
+"""Read an HDF5 file without letting it reach any other file, hang or crash this process, or obstruct a writer."""
 
 from __future__ import annotations
 
-from contextlib import ExitStack
-from typing import Any
+import contextlib
+import functools
+import os
+import re
+import shutil
+import tempfile
+import weakref
+from typing import Any, Callable, Iterator
 
 import h5py
 import numpy as np
@@ -11,38 +17,58 @@ import numpy as np
 from k2sm.arrays import LazyArray, aligned_empty
 from k2sm.errors import K2smError
 from k2sm.source import limits
+from k2sm.source.shared_file import SharedFile
+from k2sm.stack import isolation
 
 _SAVE_AGAIN = "Keras never writes such a file; save the model again with model.save()."
+_H5PY_ERRORS = (OSError, RuntimeError, KeyError, ValueError, TypeError, OverflowError)
+_KERAS_ATTRIBUTE = re.compile(rb"model_config|keras_version|backend|(layer|weight)_names\d*")
+_CHUNK_BYTES = 2**20
 
 
 class Hdf5File:
-    """An open file, whose arrays are listed at once and read on demand."""
+    """An open file, whose arrays are listed at once and read on demand. `file` is a path or a binary stream."""
 
-    def __init__(self, file: Any, stored_bytes: int, files: ExitStack) -> None:
-        try:
-            self.root = files.enter_context(h5py.File(file, "r"))
-            self.arrays = self._list_arrays()
-        except (OSError, RuntimeError, KeyError, ValueError, TypeError) as error:
-            raise _damaged(error) from error
+    def __init__(self, file: Any, stored_bytes: int, files: contextlib.ExitStack) -> None:
+        self._source = _shared(file, files)
+        self._require_sound()
+        with self._naming_damage():
+            # Given a path, HDF5 would lock the file, and a writer truncates it before it meets that lock.
+            self.root = h5py.File(self._source, "r")
+            # Left open at exit, HDF5 would call into a Python that is gone.
+            files.callback(weakref.finalize(self._source, _close, weakref.ref(self.root)))
+            self.arrays = {
+                name.decode(): self._lazy_array(name, item)
+                for name, item in _objects(self.root)
+                if isinstance(item, h5py.h5d.DatasetID)
+            }
         limits.require_plausible_size(sum(array.nbytes for array in self.arrays.values()), stored_bytes)
 
-    def _list_arrays(self) -> dict[str, LazyArray]:
-        links: list[tuple[bytes, int]] = []
-        self.root.id.links.visit(lambda name, info: links.append((name, info.type)), info=True)
-        if any(kind != h5py.h5l.TYPE_HARD for _, kind in links):
-            raise K2smError("The file holds an HDF5 link, which could read another file.", _SAVE_AGAIN)
-        arrays = {}
-        for name, _ in links:
-            if name.startswith(b"optimizer"):
-                continue
-            item = h5py.h5o.open(self.root.id, name)
-            if isinstance(item, h5py.h5d.DatasetID):
-                arrays[name.decode()] = self._lazy_array(name, item)
-        return arrays
+    def _require_sound(self) -> None:
+        """HDF5 trusts a file's structure, and damage there can make it spin or crash. So a child goes first."""
+        source = self._source
+        descriptor = source.place if isinstance(source.place, int) else None
+        trial = functools.partial(_first_fault, source.place if descriptor is None else 0, source.start, source.size)
+        try:
+            fault = isolation.run_apart(trial, descriptor)
+        except isolation.DidNotFinish:
+            fault = "it makes the HDF5 library hang or crash"
+        source.require_unchanged()
+        if fault:
+            raise _damaged(fault)
+
+    @contextlib.contextmanager
+    def _naming_damage(self) -> Iterator[None]:
+        try:
+            yield
+        except (*_H5PY_ERRORS, SystemError) as error:  # h5py 2 can bury an exception of the stream's in the last
+            self._source.require_unchanged()
+            if isinstance(error, OSError) and error.errno:  # the disk's fault
+                raise
+            raise _damaged(str(error)) from error
 
     def _lazy_array(self, name: bytes, dataset: Any) -> LazyArray:
-        layout = dataset.get_create_plist()
-        if layout.get_external_count() or layout.get_layout() == h5py.h5d.VIRTUAL:
+        if _is_elsewhere(dataset.get_create_plist()):
             raise K2smError(
                 f"The array '{name.decode()}' is external storage or a virtual dataset, which would read another file.",
                 _SAVE_AGAIN,
@@ -50,7 +76,7 @@ class Hdf5File:
         shape, dtype = dataset.shape, dataset.dtype.newbyteorder("=")
 
         def read(rows: slice | None = None) -> np.ndarray:
-            try:
+            with self._naming_damage():
                 if rows is not None:
                     return self.root[name][rows].astype(dtype, copy=False)
                 if dtype.kind not in "biuf":
@@ -58,10 +84,105 @@ class Hdf5File:
                 array = aligned_empty(shape, dtype)
                 h5py.h5d.open(self.root.id, name).read(h5py.h5s.ALL, h5py.h5s.ALL, array)
                 return array
-            except OSError as error:
-                raise _damaged(error) from error
 
         return LazyArray(name.decode(), shape, dtype, read, read)
+
+
+def _shared(file: Any, files: contextlib.ExitStack) -> SharedFile:
+    if isinstance(file, SharedFile):
+        return file
+    if not isinstance(file, (str, os.PathLike)):
+        copy = files.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        file.seek(0)
+        shutil.copyfileobj(file, copy, _CHUNK_BYTES)
+        copy.flush()
+        file = copy.fileno()
+    return files.enter_context(SharedFile(file))
+
+
+def _close(reference: Callable[[], Any]) -> None:
+    root = reference()
+    if root is not None:
+        root.close()
+
+
+def _objects(root: Any) -> Iterator[tuple[bytes, Any]]:
+    """Open each group and array, but for the optimiser's, which no export needs."""
+    links: list[tuple[bytes, int]] = []
+
+    def note(name: bytes, info: Any) -> bool:
+        links.append((name, info.type))
+        return name.count(b"/") > limits.GROUP_DEPTH  # true ends the visit
+
+    root.id.links.visit(note, info=True)
+    limits.require_within(links[-1][0].count(b"/") if links else 0, limits.GROUP_DEPTH, "groups inside each other")
+    if any(kind != h5py.h5l.TYPE_HARD for _, kind in links):
+        raise K2smError("The file holds an HDF5 link, which could read another file.", _SAVE_AGAIN)
+    # Where the layers lie at the top, they may have any name.
+    has_layers_on_top = "layer_names" in root.attrs or "layer_names0" in root.attrs
+    for name, _ in links:
+        if has_layers_on_top or name.partition(b"/")[0] not in (b"optimizer", b"optimizer_weights"):
+            yield name, h5py.h5o.open(root.id, name)
+
+
+class _WatchedFile(SharedFile):
+    """Reaching a new part of the file is progress, so no file is too large."""
+
+    def __init__(self, advance: Callable[[], None], *where: Any) -> None:
+        super().__init__(*where)
+        self._advance = advance
+        self._seen: set[int] = set()
+
+    def readinto(self, buffer: Any) -> int:
+        if self.tell() not in self._seen:
+            self._seen.add(self.tell())
+            self._advance()
+        return super().readinto(buffer)
+
+
+def _first_fault(place: Any, start: int, size: int, advance: Callable[[], None]) -> str | None:
+    """Follow every structure that reading the model will follow, and return what HDF5 objects to."""
+    try:
+        root = h5py.File(_WatchedFile(advance, place, start, size), "r")
+        _read_attributes(root)
+        for name, item in _objects(root):
+            advance()
+            if isinstance(item, h5py.h5g.GroupID):
+                _read_attributes(h5py.Group(item))
+            elif isinstance(item, h5py.h5d.DatasetID):
+                _read_structure(root, name, item)
+    except K2smError:  # the parent meets it too
+        return None
+    except (*_H5PY_ERRORS, SystemError, MemoryError) as error:
+        return str(error)[:300] or type(error).__name__
+    return None
+
+
+def _read_attributes(group: Any) -> None:
+    names: list[bytes] = []
+    h5py.h5a.iterate(group.id, names.append)
+    for name in filter(_KERAS_ATTRIBUTE.fullmatch, names):
+        if _is_filled(group.attrs, name):
+            value = group.attrs[name]
+            for one in value if isinstance(value, np.ndarray) and value.ndim else []:
+                text(one).encode()
+
+
+def _read_structure(root: Any, name: bytes, dataset: Any) -> None:
+    layout = dataset.get_create_plist()
+    if not _is_elsewhere(layout):
+        dataset.get_storage_size()  # walks the index of chunks
+        if dataset.dtype.hasobject:  # strings lie in a heap
+            root[name][()]
+
+
+def _is_elsewhere(layout: Any) -> bool:
+    return bool(layout.get_external_count()) or layout.get_layout() == h5py.h5d.VIRTUAL
+
+
+def _is_filled(attributes: Any, name: str | bytes) -> bool:
+    """h5py 2 cannot read the empty lists that h5py 3 writes."""
+    return attributes.get_id(name).shape not in (None, (0,))
 
 
 def text(value: Any) -> str:
@@ -75,13 +196,11 @@ def name_list(group: Any, key: str) -> list[str]:
     keys = [key] if key in attributes else []
     while key not in keys and f"{key}{len(keys)}" in attributes:
         keys.append(f"{key}{len(keys)}")
-    # h5py 2 cannot read the empty lists that h5py 3 writes.
-    filled = [one for one in keys if attributes.get_id(one).shape not in (None, (0,))]
-    return [text(name) for one in filled for name in attributes[one]]
+    return [text(name) for one in keys if _is_filled(attributes, one) for name in attributes[one]]
 
 
-def _damaged(error: Exception) -> K2smError:
-    if "unable to lock" in str(error).lower() or "already open" in str(error):
-        return K2smError("Another program is writing this file.", "Try again once it has finished.")
-    state = "truncated" if "truncated" in str(error) else "damaged"
-    return K2smError(f"This HDF5 file is {state} ({error}).", "Download or copy it again.")
+def _damaged(fault: str) -> K2smError:
+    state = "truncated" if "truncated" in fault else "damaged"
+    return K2smError(
+        f"This HDF5 file is {state} ({fault}).", "Download or copy it again, or wait if it is still being written."
+    )

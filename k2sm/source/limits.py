@@ -7,6 +7,7 @@ from k2sm.errors import K2smError
 CONFIG_BYTES = 256 * 2**20
 CONFIG_VALUES = 20_000_000
 CONFIG_DEPTH = 150
+GROUP_DEPTH = 1000
 LAYER_CALLS = 200_000
 WEIGHT_BYTES = 64 * 2**30
 EXPANSION = 200  # of compressed data, or of an array that is declared and not stored

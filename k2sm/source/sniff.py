@@ -7,6 +7,7 @@ import re
 from pathlib import Path
 
 from k2sm.errors import K2smError
+from k2sm.source.shared_file import SharedFile
 
 HDF5 = "hdf5"
 ARCHIVE = "keras archive"
@@ -17,10 +18,34 @@ KERAS_KINDS = (HDF5, ARCHIVE)
 
 SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
 _HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
-_HDF5_OFFSETS = (0, 512, 1024, 2048)  # a user block may come first
+_USER_BLOCK_SIZES = (512, 1024, 2048)  # of what may come before HDF5's own start
 _TEXT_GRAPH = re.compile(rb"(#[^\n]*\n|\s)*(node|versions|library)\s*:?\s*\{")
 _BINARY_GRAPH = re.compile(rb"\x0a[\x80-\xff]{0,4}[\x00-\x7f]\x0a")  # a node, then its name
 _FETCH_AGAIN = "Download or copy it again."
+_GIVE_KERAS_FILE = "Give the file that Keras's model.save() wrote."
+_UNPACK = "Unpack it first{}, and give the model file inside."
+_UNPICKLE = (
+    "If you trust it, load it in the environment that wrote it, with pickle.load or joblib.load, "
+    "and call model.save('model.h5') there."
+)
+# How a file starts, what it then is, and what to do. A tar or pickle may hold HDF5 just where a user block would end.
+_OTHER_FORMATS = (
+    (rb"(?s).{257}ustar[\x00 ]", "a tar archive", _UNPACK.format(" with `tar -xf`")),
+    (rb"\x1f\x8b", "a gzip archive", _UNPACK.format(" with `gunzip`, or `tar -xf` for a .tar.gz")),
+    (rb"BZh[1-9]", "a bzip2 archive", _UNPACK.format(" with `bunzip2`, or `tar -xf` for a .tar.bz2")),
+    (rb"\xfd7zXZ\x00", "an xz archive", _UNPACK.format(" with `unxz`, or `tar -xf` for a .tar.xz")),
+    (rb"\x28\xb5\x2f\xfd", "a Zstandard archive", _UNPACK.format("")),
+    (rb"7z\xbc\xaf\x27\x1c", "a 7-Zip archive", _UNPACK.format("")),
+    (rb"Rar!\x1a\x07", "a RAR archive", _UNPACK.format("")),
+    (
+        rb"\x80[\x02-\x05]|c(copy_reg|(tf_)?keras|tensorflow)[\w.]*\n\w+\n",
+        "a Python pickle, which k2sm never runs",
+        _UNPICKLE,
+    ),
+    (rb"\x93NUMPY", "a NumPy array, not a model", _GIVE_KERAS_FILE),
+    (rb"(?s).{4}TFL3", "a TensorFlow Lite model, not a Keras file", _GIVE_KERAS_FILE),
+    (rb"MATLAB \d", "a MATLAB file, not a Keras file", _GIVE_KERAS_FILE),
+)
 
 
 def kind_of(path: Path) -> str:
@@ -31,10 +56,16 @@ def kind_of(path: Path) -> str:
         cause = "This is not a regular file." if path.exists() else "There is no such file."
         raise K2smError(cause, "Check the path.")
     head = _head(path)
-    if any(head.startswith(_HDF5_MAGIC, offset) for offset in _HDF5_OFFSETS):
+    if head.startswith(_HDF5_MAGIC):
         return HDF5
-    if head.startswith(b"PK\x03\x04"):
+    if head.startswith((b"PK\x03\x04", b"PK\x05\x06")):
+        _require_keras_zip(path)
         return ARCHIVE
+    for start, what, remedy in _OTHER_FORMATS:
+        if re.match(start, head):
+            raise K2smError(f"This is {what}.", remedy)
+    if any(head.startswith(_HDF5_MAGIC, offset) for offset in _USER_BLOCK_SIZES):
+        return HDF5
     if path.name in SAVED_MODEL_FILES:
         return SAVED_MODEL
     if _TEXT_GRAPH.match(head) or _BINARY_GRAPH.match(head):
@@ -58,15 +89,32 @@ def is_text_graph(path: Path) -> bool:
 
 
 def _head(path: Path) -> bytes:
-    with path.open("rb") as file:
+    with SharedFile(path) as file:
         return file.read(4096)
 
 
 def is_keras_file(path: Path) -> bool:
     try:
         return kind_of(path) in KERAS_KINDS
-    except K2smError:
+    except (K2smError, OSError):
         return False
+
+
+def _require_keras_zip(path: Path) -> None:
+    import zipfile  # slow to import
+
+    try:
+        with SharedFile(path) as file, zipfile.ZipFile(file) as archive:
+            names = archive.namelist()
+    except (zipfile.BadZipFile, NotImplementedError, UnicodeDecodeError) as error:
+        raise K2smError(f"This zip archive is truncated or damaged ({error}).", _FETCH_AGAIN) from error
+    if "config.json" in names and ("metadata.json" in names or "model.weights.h5" in names):
+        return
+    if names and all(name.endswith(".npy") for name in names):
+        raise K2smError("This is a NumPy .npz archive, not a model.", f"{_GIVE_KERAS_FILE} Samples go to --inputs.")
+    if any(name.endswith("/data.pkl") for name in names):
+        raise K2smError("This is a PyTorch file, not a Keras file.", _GIVE_KERAS_FILE)
+    raise K2smError("This zip archive is not a .keras file.", "If it holds a model, unpack it first.")
 
 
 def _not_a_model(head: bytes) -> K2smError:
@@ -79,13 +127,9 @@ def _not_a_model(head: bytes) -> K2smError:
         return K2smError("This is a Git LFS pointer, not the model.", "Run `git lfs pull` to fetch the model.")
     if text.startswith(b"<"):
         return K2smError("This is an HTML page, not a model.", "Download the raw file instead of its web page.")
-    if text.startswith(b"{") or b"class_name" in text:
+    if b"\x00" not in text and (text.startswith(b"{") or b"class_name" in text):
         return K2smError(
             "This is text, perhaps an architecture without weights.",
             "Give the weights file as MODEL, and the architecture with --architecture.",
         )
-    if head.startswith(b"\x1f\x8b"):
-        return K2smError("This is a gzip archive.", "Unpack it first.")
-    return K2smError(
-        "This is neither a Keras file nor a TensorFlow graph.", "Give a file that Keras's model.save() wrote."
-    )
+    return K2smError("This is neither a Keras file nor a TensorFlow graph.", _GIVE_KERAS_FILE)

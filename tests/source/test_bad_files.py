@@ -56,7 +56,7 @@ def assert_refused(path, cause, *options):
         (b"\n\n<!DOCTYPE html><html>", "HTML"),
         (b'{"class_name": "Sequential"}', "--architecture"),
         (b"PK\x03\x04 and no more", "zip archive is truncated"),
-        (b"\x80\x04pickle", "neither"),
+        (b"\x01\x02\x00class_name", "neither"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -1,0 +1,122 @@
+"""Try something that may spin or crash in C code, in a child process."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import faulthandler
+import functools
+import gc
+import json
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import traceback
+from pathlib import Path
+from typing import Any, Callable
+
+from k2sm.errors import InternalError
+
+Trial = Callable[[Callable[[], None]], Any]
+
+FORKS = sys.platform == "linux"  # a fork costs milliseconds, but is unsafe on macOS
+_STALL_CPU_SECONDS = 2  # of the child's own, so neither a slow disk nor a busy machine counts
+_STALL_SECONDS_ON_WINDOWS = 10
+_SPARE_BYTES = 2**30
+_SET_PARENT_DEATH_SIGNAL = 1
+_STARTED = b"started\n"
+_CHILD = """
+import json, pickle, sys
+sys.path[:] = json.loads(sys.argv[1])
+from k2sm.stack.isolation import _serve
+_serve(pickle.loads(bytes.fromhex(sys.argv[2])), 1)
+"""
+
+
+class DidNotFinish(Exception):
+    """The trial crashed, or stalled and was ended."""
+
+
+def run_apart(trial: Trial, stdin: int | None = None) -> Any:
+    """Return `trial(advance)`, which must be short JSON. The trial calls `advance` whenever it makes progress.
+
+    The trial must be picklable, and finds the descriptor `stdin` as its number 0.
+    """
+    said = _forked(trial, stdin) if FORKS else _spawned(trial, stdin)
+    before, started, answer = said.partition(_STARTED)
+    if not started:
+        raise InternalError(RuntimeError(before.decode(errors="replace")[-400:]), "a child process")
+    try:
+        outcome = json.loads(answer.splitlines()[-1])
+    except (ValueError, IndexError):
+        raise DidNotFinish from None
+    if "bug" in outcome:
+        raise InternalError(RuntimeError(outcome["bug"]), "a child process")
+    return outcome["result"]
+
+
+def _spawned(trial: Trial, stdin: int | None) -> bytes:
+    folders = json.dumps([str(Path(__file__).parents[2]), *(str(folder) for folder in sys.path if folder)])
+    command = [sys.executable, "-I", "-c", _CHILD, folders, pickle.dumps(trial).hex()]
+    given = subprocess.DEVNULL if stdin is None else stdin
+    return subprocess.run(command, stdin=given, stdout=subprocess.PIPE, stderr=subprocess.STDOUT).stdout
+
+
+def _forked(trial: Trial, stdin: int | None) -> bytes:
+    from h5py._objects import phil
+
+    reading, writing = os.pipe()
+    with open(reading, "rb", buffering=0) as answers, open(writing, "wb"):
+        with phil:  # h5py's lock: the child would wait for ever on another thread that holds it
+            child = os.fork()
+            if not child:
+                try:
+                    _confine()
+                    if stdin is not None:
+                        os.dup2(stdin, 0)
+                    _serve(trial, writing)
+                finally:
+                    os._exit(0)
+        try:
+            with contextlib.suppress(ChildProcessError):  # the program ignores SIGCHLD
+                os.waitpid(child, 0)
+        except BaseException:
+            os.kill(child, signal.SIGKILL)
+            os.waitpid(child, 0)
+            raise
+        os.set_blocking(reading, False)
+        return answers.read() or b""
+
+
+def _confine() -> None:
+    """Make a forked child end with its parent, crash quietly, and stop short of filling the memory."""
+    import resource
+
+    gc.disable()  # the parent's garbage may own files and threads
+    faulthandler.disable()
+    ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
+    with contextlib.suppress(OSError, ValueError):  # no /proc, or a lower limit already
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        size = int(Path("/proc/self/statm").read_bytes().split()[0]) * resource.getpagesize()
+        resource.setrlimit(resource.RLIMIT_AS, (size + _SPARE_BYTES, size + _SPARE_BYTES))
+
+
+def _serve(trial: Trial, answers: int) -> None:
+    # Both timers end the process without the interpreter's help.
+    if sys.platform == "win32":
+        advance = functools.partial(faulthandler.dump_traceback_later, _STALL_SECONDS_ON_WINDOWS, exit=True)
+    else:
+        signal.signal(signal.SIGVTALRM, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGVTALRM])
+        advance: Any = functools.partial(signal.setitimer, signal.ITIMER_VIRTUAL, _STALL_CPU_SECONDS)
+    with open(answers, "wb", buffering=0, closefd=False) as stream:
+        stream.write(_STARTED)
+        advance()
+        try:
+            outcome = {"result": trial(advance)}
+        except Exception:
+            outcome = {"bug": traceback.format_exc()[-400:]}
+        stream.write(b"\n" + json.dumps(outcome).encode())
+    os._exit(0)
