@@ -3,23 +3,21 @@
 from __future__ import annotations
 
 import contextlib
-import ctypes
 import errno
-import fcntl
 import os
-import shutil
-import tempfile
+import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Iterator, Sequence
+from typing import Sequence
 
-from k2sm.errors import K2smError, about
-from k2sm.export import manifest
+from k2sm.errors import K2smError, UsageError, about
+from k2sm.export import manifest, staging
 from k2sm.source import sniff
+from k2sm.stack import signals, system
 
-_STAGING_PREFIX = ".k2sm-staging-"
-_NEW = "new"
-_PREVIOUS = "previous"
+_LAST_VERSION = 2**63 - 1
+_VERSION_NAME = re.compile(r"\s*\+?[0-9]+\s*", re.ASCII)
+_PATH_ROOM = 70  # for the staging folder and the longest name in an export
 _ELSEWHERE = "Choose another OUTPUT."
 _OCCUPIED = (errno.EEXIST, errno.ENOTEMPTY)
 
@@ -34,13 +32,18 @@ class Destination:
     version: str | None
     protected: Sequence[Path]  # the files that the export is made from
 
+    def __post_init__(self) -> None:
+        if self.version and self.version != "next" and int(self.version) > _LAST_VERSION:
+            raise UsageError(f"TensorFlow Serving ignores a version above {_LAST_VERSION}.", "Choose a lower one.")
+        with about(self.output):
+            system.require_usable_path(self.output, _PATH_ROOM)
+
     @property
     def path(self) -> Path:
         """Symbolic links are followed, so that a link stays a link."""
-        base = Path(os.path.realpath(self.output))
+        base = system.real_path(self.output)
         if self.version == "next":
-            numbers = [int(one.name) for one in base.glob("*") if one.name.isascii() and one.name.isdigit()]
-            return base / str(max(numbers, default=0) + 1)
+            return base / str(max(_versions_in(base), default=0) + 1)
         return base / self.version if self.version else base
 
     def shown(self, path: Path) -> Path:
@@ -57,9 +60,17 @@ class Destination:
     def _require_free_version(self) -> None:
         if self.output.exists() and (not self.output.is_dir() or sniff.kind_of(self.output) != sniff.FOLDER):
             raise K2smError("This is not a folder of versions.", _ELSEWHERE)
-        if self.version != "next" and os.path.lexists(self.path):
+        taken = _versions_in(self.output)
+        if self.version == "next":
+            if _LAST_VERSION in taken:
+                raise K2smError(f"Version {_LAST_VERSION} is the last that TensorFlow Serving reads.", _ELSEWHERE)
+            return
+        name = taken.get(int(str(self.version)))
+        if name:
+            spelling = "" if name == self.version else f" as {name}"
             raise K2smError(
-                f"Version {self.version} exists, and a version is never overwritten.", "Use --model-version next."
+                f"Version {self.version} exists{spelling}, and a version is never overwritten.",
+                "Use --model-version next.",
             )
 
     def _require_replaceable(self, path: Path) -> None:
@@ -81,33 +92,56 @@ class Destination:
         if doubt and not self.force:
             raise K2smError(doubt, "Pass --force to replace it, or choose another OUTPUT.")
 
-    @contextlib.contextmanager
-    def staging(self) -> Iterator[Path]:
-        """Yield a path to write to, beside the target, and clear it away whatever happens."""
-        parent = self.path.parent
-        parent.mkdir(parents=True, exist_ok=True)
-        _sweep(parent)
-        folder = Path(tempfile.mkdtemp(prefix=_STAGING_PREFIX, dir=parent))
-        try:
-            with _locked(folder):
-                yield folder / _NEW
-        finally:
-            _clear(folder)
+    def staging(self) -> contextlib.AbstractContextManager[Path]:
+        """Give a path to write to, beside the target, and clear it away whatever happens."""
+        return staging.place_in(self.path.parent)
 
     def publish(self, staged: Path) -> Path:
         while True:
             # Checked again, since a conversion takes a while and another may be racing this one.
             self.require_free()
             path = self.path
+            if not self.version and path.exists():
+                _keep_permissions(path, staged)
             try:
-                os.rename(staged, path)
-            except OSError as error:
-                if error.errno not in _OCCUPIED:
-                    raise
-                if self.version:
-                    continue
-                _exchange(staged, path)
-            return self.shown(path)
+                with signals.clearing_up:
+                    if self._move(staged, path):
+                        return self.shown(path)
+            except PermissionError as error:
+                raise K2smError(
+                    "This cannot be replaced: it is read-only, or another program has it open.",
+                    "Make it writable or close that program, or choose another OUTPUT. Nothing was replaced.",
+                    str(self.output),
+                ) from error
+
+    def _move(self, staged: Path, path: Path) -> bool:
+        """Return False if another conversion took the version first."""
+        try:
+            (os.replace if self.is_file else os.rename)(staged, path)
+        except OSError as error:
+            if error.errno not in _OCCUPIED:
+                raise
+            if self.version:
+                return False
+            staging.swap_in(staged, path)
+        return True
+
+
+def _versions_in(folder: Path) -> dict[int, str]:
+    """The names that TensorFlow Serving reads as versions, by their numbers."""
+    names = [path.name for path in folder.glob("*") if _VERSION_NAME.fullmatch(path.name)]
+    return {int(name): name for name in names if int(name) <= _LAST_VERSION}
+
+
+def _keep_permissions(previous: Path, staged: Path) -> None:
+    """Each part takes after its namesake. A new folder takes after the export, and a new file after its graph."""
+    graph = next((previous / name for name in sniff.SAVED_MODEL_FILES if (previous / name).is_file()), None)
+    for path in [*sorted(staged.rglob("*"), reverse=True), staged]:
+        namesake = previous / path.relative_to(staged)
+        is_alike = namesake.is_dir() if path.is_dir() else namesake.is_file()
+        example = namesake if is_alike else previous if path.is_dir() else graph
+        if example:
+            system.copy_permissions(example, path)
 
 
 def _doubt_about_file(path: Path) -> str | None:
@@ -133,57 +167,8 @@ def _doubt_about_folder(path: Path) -> str | None:
     raise K2smError("This folder is not empty and is not a SavedModel, so k2sm does not replace it.", _ELSEWHERE)
 
 
-def _exchange(staged: Path, path: Path) -> None:
-    """Swap two folders in one step where the system can, and otherwise in two that `_clear` can undo."""
-    libc, names = ctypes.CDLL(None), (os.fsencode(staged), os.fsencode(path))
-    at_working_folder, swap = -100, 2
-    if (
-        hasattr(libc, "renameat2")
-        and libc.renameat2(at_working_folder, names[0], at_working_folder, names[1], swap) == 0
-    ):
-        return
-    if hasattr(libc, "renamex_np") and libc.renamex_np(*names, swap) == 0:
-        return
-    previous = staged.parent / _PREVIOUS
-    previous.mkdir()
-    os.rename(path, previous / path.name)
-    os.rename(staged, path)
-
-
-def _clear(folder: Path) -> None:
-    if (folder / _NEW).exists():  # stopped between the two steps, if there is a previous export here
-        for previous in folder.glob(f"{_PREVIOUS}/*"):
-            with contextlib.suppress(OSError):
-                os.rename(previous, folder.parent / previous.name)
-    shutil.rmtree(folder, ignore_errors=True)
-
-
-@contextlib.contextmanager
-def _locked(folder: Path) -> Iterator[bool]:
-    """Yield whether the lock was had. The system releases it when its process dies."""
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            is_held = True
-        except OSError:
-            is_held = False
-        yield is_held
-    finally:
-        os.close(descriptor)
-
-
-def _sweep(parent: Path) -> None:
-    """Remove what killed conversions left. An empty folder may be one that is about to be locked."""
-    for folder in parent.glob(f"{_STAGING_PREFIX}*"):
-        with contextlib.suppress(OSError):
-            if any(folder.iterdir()):
-                with _locked(folder) as is_abandoned:
-                    if is_abandoned:
-                        _clear(folder)
-
-
 def touch(folder: Path) -> None:
     """Make an unchanged export newer than its sources, whichever of its files a Makefile names."""
     for path in (*folder.rglob("*"), folder):
         os.utime(path)
+    staging.sweep(folder.parent)

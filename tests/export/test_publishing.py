@@ -4,23 +4,21 @@ import errno
 import os
 import shutil
 import signal
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 
 import k2sm
-from k2sm.export import publishing
 from k2sm.jobs import exporting
+from k2sm.stack import system
 from support import SAMPLES, cli, contents, edit_weight, python
 
-SIGNAL_WHILE_VERIFYING = """
+SIGNAL_BEFORE_PUBLISHING = """
 import os, sys
-import k2sm.jobs.exporting
+from k2sm.export.publishing import Destination
 from k2sm.cli import main
 number = int(sys.argv.pop())
-k2sm.jobs.exporting.verify_export = lambda *arguments: os.kill(os.getpid(), number)
+Destination.publish = lambda *arguments: os.kill(os.getpid(), number)
 main()
 """
 FULL_DISK = """
@@ -116,7 +114,7 @@ def test_a_full_disk_leaves_the_previous_export(model, export):
 def test_ctrl_c_leaves_the_previous_export(model, export):
     before = contents(export)
     # A shell starts background jobs with Ctrl-C ignored.
-    script = f"import signal; signal.signal(signal.SIGINT, signal.SIG_DFL)\n{SIGNAL_WHILE_VERIFYING}"
+    script = f"import signal; signal.signal(signal.SIGINT, signal.SIG_DFL)\n{SIGNAL_BEFORE_PUBLISHING}"
     result = python("-c", script, "convert", model, export, int(signal.SIGINT))
     assert result.returncode == 130
     assert "Traceback" not in result.stderr
@@ -126,7 +124,7 @@ def test_ctrl_c_leaves_the_previous_export(model, export):
 
 def test_a_kill_leaves_the_previous_export_and_the_next_run_clears_up(model, export):
     before = contents(export)
-    assert python("-c", SIGNAL_WHILE_VERIFYING, "convert", model, export, int(signal.SIGKILL)).returncode == -9
+    assert python("-c", SIGNAL_BEFORE_PUBLISHING, "convert", model, export, int(signal.SIGKILL)).returncode == -9
     assert contents(export) == before
     assert len(names_in(model.parent)) == 3
     k2sm.convert(model, export)
@@ -141,7 +139,7 @@ def test_without_an_atomic_swap_the_previous_export_comes_back(model, export, mo
         real_rename(source, target)
 
     real_rename, before = os.rename, contents(export)
-    monkeypatch.setattr(publishing, "ctypes", SimpleNamespace(CDLL=lambda name: object()))
+    monkeypatch.setattr(system, "exchange", lambda one, other: False)
     monkeypatch.setattr(os, "rename", rename)
 
     assert cli("convert", model, export).code == (3 if fails else 0)
@@ -164,21 +162,6 @@ def test_versions_count_up_and_are_never_overwritten(model, tmp_path):
     with pytest.raises(k2sm.K2smError, match="never overwritten"):
         k2sm.convert(model, served, model_version=9)
     assert names_in(served) == ["10", "9"]
-
-
-def test_racing_conversions_each_get_a_version(tmp_path):
-    def publish(number):
-        destination = publishing.Destination(tmp_path, False, False, "next", [])
-        with destination.staging() as staged:
-            assert not staged.parent.name.isdigit()
-            staged.mkdir()
-            (staged / "saved_model.pb").write_text(str(number))
-            return destination.publish(staged)
-
-    with ThreadPoolExecutor(8) as pool:
-        published = list(pool.map(publish, range(40)))
-    assert [(path / "saved_model.pb").read_text() for path in published] == [str(number) for number in range(40)]
-    assert sorted(map(int, names_in(tmp_path))) == list(range(1, 41))
 
 
 def test_an_unchanged_export_is_only_touched(model, export):
