@@ -1,57 +1,38 @@
-"""Run a command line: keep TensorFlow quiet, print the report or the error, and exit."""
+"""Run a command line: keep TensorFlow quiet, print the report or the error, and choose the exit code."""
 
 from __future__ import annotations
 
 import contextlib
-import gc
+import io
 import json
 import os
-import signal
-import sys
 import traceback
-from typing import IO, Any, Iterator, NoReturn, Sequence
+from typing import IO, Any, Callable, Iterator, Sequence
 
 import click
 
 from k2sm.cli.commands import Request, k2sm
 from k2sm.errors import K2smError, MismatchError, UsageError
 from k2sm.report.failure import failure_report
+from k2sm.stack import system
+
+_CLOSED_PIPE = 141  # as a shell reports SIGPIPE
 
 
-class _Stopped(BaseException):
-    """A signal, raised so that the temporary export is cleared away."""
-
-
-def main() -> NoReturn:
-    gc.disable()
-    os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
-    # oneDNN has kernels that a plain CPU build lacks, and rounds differently from one CPU to the next.
-    os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) != signal.SIG_IGN:
-            signal.signal(number, _stop)
-    sys.path.append(os.getcwd())  # --custom-objects finds a module here, as it does under `python -m`
-    out, err = (open(os.dup(number), "w", errors="backslashreplace") for number in (1, 2))  # noqa: SIM115
-    try:
-        code = run(sys.argv[1:], out, err, own_process=True)
-        for stream in (out, err, sys.stdout, sys.stderr):
-            stream.flush()
-    except BrokenPipeError:
-        code = 128 + signal.SIGPIPE
-    os._exit(code)  # taking TensorFlow's objects down one by one would add half a second
-
-
-def _stop(number: int, frame: Any) -> None:
-    raise _Stopped(number)
-
-
-def run(arguments: Sequence[str], out: IO[str], err: IO[str], own_process: bool = False) -> int:
+def run(
+    arguments: Sequence[str],
+    out: IO[str],
+    err: IO[str],
+    own_process: bool = False,
+    before_report: Callable[[], None] = lambda: None,
+) -> int:
     """Return the exit code."""
     request = Request("", lambda progress: {}, False, False, as_json="--json" in arguments)
     try:
-        parsed = k2sm.main(list(arguments) or ["--help"], prog_name="k2sm", standalone_mode=False)
+        with contextlib.redirect_stdout(io.StringIO()) as answer:  # on a closed pipe, click would exit with 1
+            parsed = k2sm.main(list(arguments) or ["--help"], prog_name="k2sm", standalone_mode=False)
         if not isinstance(parsed, Request):  # --help or --version
-            return 0 if arguments else UsageError.exit_code
+            return _deliver(lambda: out.write(answer.getvalue()), 0 if arguments else UsageError.exit_code, out, err)
         request = parsed
         if own_process:
             _divert_library_output(request.debug)
@@ -59,15 +40,29 @@ def run(arguments: Sequence[str], out: IO[str], err: IO[str], own_process: bool 
             report = request.job(progress)
     except click.ClickException as error:
         report = failure_report(UsageError(error.format_message(), "See `k2sm COMMAND --help`."))
-    except _Stopped as stop:
-        report = failure_report(K2smError("Stopped by a signal; there is no partial export."))
-        report["error"]["exit_code"] = 128 + stop.args[0]
-    except (Exception, SystemExit) as error:  # the user's own code may call exit()
+    except BaseException as error:  # the user's own code may raise anything, or call exit()
+        if isinstance(error, KeyboardInterrupt) and not own_process:
+            raise
         if request.debug:
             traceback.print_exc(file=err)
         report = failure_report(error)
     code = max(map(_exit_code, report.get("models", [report])))
-    _print(request, report, code, out, err)
+    before_report()
+    return _deliver(lambda: _print(request, report, code, out, err), code, out, err)
+
+
+def _deliver(write: Callable[[], object], code: int, out: IO[str], err: IO[str]) -> int:
+    """A failed job keeps its exit code, whatever becomes of its report."""
+    try:
+        write()
+        out.flush()
+        err.flush()
+    except OSError as error:
+        if system.is_closed_pipe(error):
+            return code or _CLOSED_PIPE
+        with contextlib.suppress(OSError):
+            print(f"Error: The report cannot be written: {error.strerror}.", file=err, flush=True)
+        return code or K2smError.exit_code
     return code
 
 
@@ -87,7 +82,7 @@ def _divert_library_output(debug: bool) -> None:
 
 @contextlib.contextmanager
 def _progress_line(err: IO[str], wanted: bool) -> Iterator[Any]:
-    if not wanted or not err.isatty():
+    if not wanted or not system.is_terminal(err):
         yield lambda step, done, total: None
         return
     from k2sm.report.progress import progress_line

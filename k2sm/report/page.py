@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import errno
+import os
 from typing import IO, Any, Sequence
 
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
+
+from k2sm.stack import system
 
 _PIPE_WIDTH = 1000  # no wrapping, so that grep finds whole lines
 _RICH_ROWS = 400  # rich measures each cell, which takes seconds for thousands
@@ -18,12 +22,24 @@ def plain(value: object) -> str:
     return text if text.isprintable() else "".join(one if one.isprintable() else ascii(one)[1:-1] for one in text)
 
 
+class StreamConsole(Console):
+    """Goes by its own stream alone, where rich would ask the process's standard output."""
+
+    def __init__(self, stream: IO[str]) -> None:
+        is_terminal = system.is_terminal(stream)
+        super().__init__(
+            file=stream, width=None if is_terminal else _PIPE_WIDTH, force_terminal=is_terminal, legacy_windows=False
+        )
+
+    def on_broken_pipe(self) -> None:
+        """rich would exit with 1, which says that the numbers differ."""
+        raise BrokenPipeError(errno.EPIPE, os.strerror(errno.EPIPE))
+
+
 class Page:
     def __init__(self, stream: IO[str]) -> None:
-        self.is_terminal = stream.isatty()
-        self.console = Console(
-            file=stream, width=None if self.is_terminal else _PIPE_WIDTH, force_terminal=self.is_terminal
-        )
+        self.console = StreamConsole(stream)
+        self.is_terminal = self.console.is_terminal
 
     def line(self, text: str = "", label: str = "", style: str = "bold") -> None:
         self.console.print(
