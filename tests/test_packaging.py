@@ -1,6 +1,8 @@
 """k2sm installed outside the checkout. It takes its dependencies from the running environment."""
 
+import configparser
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -59,3 +61,15 @@ def test_installed_copy_is_whole_and_converts(requirement_of, tmp_path, monkeypa
     model = shutil.copy(SAMPLES / "shapes.h5", tmp_path)
     run(site / "bin" / "k2sm", "convert", "shapes.h5", **elsewhere)
     assert k2sm.verify(model, tmp_path / "shapes_savedmodel")["passed"]
+
+
+def test_the_command_that_spares_tensorflow_installs_every_other_requirement():
+    setup = configparser.ConfigParser()
+    setup.read(ROOT / "setup.cfg")
+    required = {name.lower() for name in re.findall(r"^[\w-]+", setup["options"]["install_requires"], re.M)}
+    # click brings importlib-metadata where it is needed.
+    brought = {"tensorflow", "keras", "tf-keras", "h5py", "numpy", "protobuf", "importlib-metadata"}
+
+    command = re.search(r"pip install (.*) && pip install --no-deps", (ROOT / "README.md").read_text(encoding="utf-8"))
+
+    assert set(command.group(1).split()) == required - brought

@@ -1,15 +1,17 @@
 #!/bin/sh
-# Resolve the requirements, from wheels alone, for platforms other than this one, and print what each would get.
+# Resolve the requirements for other platforms, and print what each would get.
+# All must have wheels, except PyYAML, which installs without a compiler.
 set -eu
 uv=${UV:-uv}
 export MACOSX_DEPLOYMENT_TARGET=14.0
+requirements=$(sed -n '/^install_requires/,/^$/s/^ \{4\}//p' setup.cfg)
 
 resolve() {
     platform=$1
     shift
     for python in "$@"; do
-        pins=$("$uv" pip compile --quiet --no-header --no-annotate --only-binary :all: \
-            --python-platform "$platform" --python-version "$python" setup.cfg)
+        pins=$(echo "$requirements" | "$uv" pip compile --quiet --no-header --no-annotate --only-binary :all: --no-binary pyyaml \
+            --python-platform "$platform" --python-version "$python" -)
         echo "$platform, Python $python: $(echo "$pins" | grep -E '^(tensorflow|keras|tf-keras|numpy)==' | xargs)"
     done
 }
