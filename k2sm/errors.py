@@ -21,6 +21,10 @@ class K2smError(Exception):
         where = f"{self.file}: " if self.file else ""
         return f"{where}{self.cause} {self.remedy}".strip()
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Cross between processes, whatever a subclass's constructor takes."""
+        return Exception.__new__, (type(self), *self.args), vars(self)
+
 
 class UsageError(K2smError):
     """Options that make no sense, alone, together, or for this model."""
@@ -47,6 +51,15 @@ class InternalError(K2smError):
             f"Internal error{where and f' in {where}'}: {type(error).__name__}: {detail}",
             "Please report it, with the output of --debug.",
         )
+
+
+def as_known(error: BaseException) -> K2smError:
+    """Give any exception a cause and a remedy."""
+    if isinstance(error, MemoryError):
+        return K2smError(
+            "There is not enough memory.", "Verification holds up to two copies of the weights; try --no-verify."
+        )
+    return error if isinstance(error, K2smError) else InternalError(error)
 
 
 @contextlib.contextmanager

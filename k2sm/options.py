@@ -9,7 +9,6 @@ from typing import Any, Mapping, Sequence
 
 from k2sm.errors import UsageError
 
-FORMATS = ("saved-model", "graph-def")
 QUANTIZATIONS = ("float16", "int8")
 IMAGE_SCALINGS = ("0to1", "-1to1", "caffe", "torch", "none")
 TARGETS = ("1.15",)
@@ -17,16 +16,8 @@ DEFAULT_SIGNATURE = "serving_default"
 DEFAULT_TAG = "serve"
 IMAGE_SIGNATURE = "serving_image"
 
-_CHOICES = {"format": FORMATS, "quantize": QUANTIZATIONS, "image_input": IMAGE_SCALINGS, "target": TARGETS}
+_CHOICES = {"quantize": QUANTIZATIONS, "image_input": IMAGE_SCALINGS, "target": TARGETS}
 _LISTS = ("custom_objects", "output_layer", "input_key", "output_key", "tags")
-_NOT_IN_A_GRAPH_DEF = {
-    "keep_variables": "variables",
-    "model_version": "versions for TensorFlow Serving",
-    "warmup": "warm-up requests",
-    "image_input": "signatures",
-    "signature": "signatures",
-    "tags": "tags",
-}
 
 
 @dataclass
@@ -59,8 +50,8 @@ class SharedOptions:
             setattr(self, name, values)
             _require(all(values), f"{flag(name)} cannot be empty.")
             _require(len(set(values)) == len(values), f"{flag(name)} has the same value twice.")
-        self.input_shape = {key: list(shape) for key, shape in self.input_shape.items()}
-        self.assume = {name: str(choice) for name, choice in self.assume.items()}
+        self.input_shape = {key: list(shape) for key, shape in (self.input_shape or {}).items()}
+        self.assume = {name: str(choice) for name, choice in (self.assume or {}).items()}
         sizes = [size for shape in self.input_shape.values() for size in shape] + [self.batch_size]
         _require(all(size is None or size > 0 for size in sizes), "A size must be 1 or more.")
         _require(all(self.input_shape.values()), "--input-shape needs at least the batch dimension.")
@@ -98,11 +89,6 @@ class ConvertOptions(SharedOptions):
             number = str(self.model_version)
             _require(number.isascii() and number.isdigit(), "--model-version takes a whole number or 'next'.")
             self.model_version = str(int(number))
-        for name, what in _NOT_IN_A_GRAPH_DEF.items():
-            _require(
-                self.format != "graph-def" or not getattr(self, name),
-                f"{flag(name)} cannot be combined with --format graph-def: a bare GraphDef has no {what}.",
-            )
         for name in ("inputs", "python", "rtol", "atol"):
             _require(
                 self.verify or getattr(self, name) is None,

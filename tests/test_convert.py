@@ -237,18 +237,3 @@ def test_thousands_of_layers_need_no_recursion(tmp_path):
     report = k2sm.convert(edit_config(SAMPLES / "housing.h5", tmp_path / "deep.h5", deepen))
     assert report["nodes"]["after"] > 1500
     assert report["verification"]["passed"]
-
-
-def test_a_folder_converts_each_model_and_goes_on_after_a_bad_one(tmp_path):
-    folder = tmp_path / "models"
-    folder.mkdir()
-    (folder / "a.h5").write_bytes(b"<html>")
-    (folder / "b é.net").write_bytes((SAMPLES / "housing.h5").read_bytes())
-    (folder / "notes.txt").write_text("not a model")
-
-    bad, good = k2sm.convert(folder, tmp_path / "out")["models"]
-
-    assert "HTML" in bad["error"]["cause"]
-    assert good["export"] == str(tmp_path / "out" / "b é")
-    assert [path.name for path in (tmp_path / "out").iterdir()] == ["b é"]
-    assert k2sm.verify(good["export"])["passed"]

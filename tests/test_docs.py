@@ -7,6 +7,7 @@ import shlex
 
 import pytest
 
+import k2sm
 from k2sm.cli.commands import k2sm as command_line
 from k2sm.options import ConvertOptions, VerifyOptions
 from support import ROOT, SAMPLES, cli
@@ -51,6 +52,15 @@ def test_the_api_has_the_command_lines_options(command, options):
     names = {option.name for group in command_line.commands[command].groups.values() for option in group}
     fields = {field.name.replace("verify", "no_verify") for field in dataclasses.fields(options)}
     assert names - {"as_json", "quiet", "debug"} == fields
+    defaults = dict(getattr(k2sm, command).__kwdefaults__)
+    defaults.pop("progress", None)
+    assert defaults.keys() == vars(options()).keys()
+    assert options(**defaults) == options()
+
+
+def test_inspect_has_the_command_lines_options():
+    names = {option.name for option in command_line.commands["inspect"].params}
+    assert names - {"path", "as_json", "quiet", "debug"} == k2sm.inspect.__kwdefaults__.keys()
 
 
 @pytest.mark.parametrize("page", MANUAL, ids=lambda page: page.name)

@@ -10,7 +10,8 @@ import click
 
 from k2sm import api
 from k2sm.errors import UsageError
-from k2sm.options import FORMATS, IMAGE_SCALINGS, QUANTIZATIONS, TARGETS
+from k2sm.export.formats import FORMATS
+from k2sm.options import IMAGE_SCALINGS, QUANTIZATIONS, TARGETS, ConvertOptions
 from k2sm.version import __version__
 
 
@@ -125,7 +126,11 @@ _CHECK = [
 ]
 _FORM = [
     _choice(
-        "--format", "saved-model (the default), or graph-def for a bare .pb.", FORMATS, "FORMAT", default=FORMATS[0]
+        "--format",
+        "saved-model (the default), or graph-def for a bare .pb.",
+        list(FORMATS),
+        "FORMAT",
+        default=ConvertOptions.format,
     ),
     _option("--as-text", "Write .pbtxt instead of .pb."),
     _option("--keep-variables", "Put the weights in variables/."),

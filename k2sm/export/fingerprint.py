@@ -2,76 +2,73 @@
 
 from __future__ import annotations
 
-import ast
-import dataclasses
+import functools
 import hashlib
+import platform
 import sys
-import sysconfig
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Iterator, Sequence
+
+import google.protobuf
+import h5py
+import numpy as np
 
 from k2sm import stack
 from k2sm.export import manifest
-from k2sm.export.manifest import sha256
+from k2sm.export.manifest import Manifest, recorded_options, sha256
 from k2sm.options import ConvertOptions
 from k2sm.usercode.loader import source_file
 from k2sm.version import __version__
 
-_NO_EFFECT_ON_BYTES = ("force", "model_version", "inputs", "expected", "python")
+_PACKAGE = Path(__file__).resolve().parents[1]
 
 
-def settings(options: ConvertOptions) -> dict[str, Any]:
-    """The manifest's `options` and `versions`. Files among the options are given by their hashes."""
-    recorded = {key: value for key, value in dataclasses.asdict(options).items() if key not in _NO_EFFECT_ON_BYTES}
-    recorded["architecture"] = options.architecture and sha256(Path(options.architecture))
-    recorded["custom_objects"] = list(dict.fromkeys(_code_hash(source_file(name)) for name in options.custom_objects))
-    return {"options": recorded, "versions": {"k2sm": __version__, **stack.versions()}}
+@dataclass(frozen=True)
+class Fingerprint:
+    """With the source's hash, the key under which an export is up to date."""
+
+    options: ConvertOptions  # files among them are given by their hashes
+    versions: dict[str, str]
+    toolchain_sha256: str | None  # None where outside evidence had a say, which no later run can match
+
+    @classmethod
+    def of(cls, options: ConvertOptions) -> Fingerprint:
+        code = dict.fromkeys(sha256(source_file(name)) for name in options.custom_objects)
+        architecture = sha256(Path(options.architecture)) if options.architecture else None
+        return cls(
+            replace(options, architecture=architecture, custom_objects=list(code)),
+            {"k2sm": __version__, **stack.versions()},
+            None if options.expected or options.python else toolchain_sha256(),
+        )
+
+    @property
+    def is_conclusive(self) -> bool:
+        """The user's code may read anything, so only running it again shows what it gives."""
+        return not (self.options.custom_objects or self.options.trust_code)
+
+    def matching_export(self, folder: Path, source: Path) -> Manifest | None:
+        """Return the manifest of the export in `folder` if it is intact, and was made from the same things."""
+        if self.options.force or self.options.inputs or not self.toolchain_sha256:
+            return None
+        recorded = manifest.load(folder)
+        if (
+            recorded is None
+            or (recorded.versions, recorded.toolchain_sha256) != (self.versions, self.toolchain_sha256)
+            or recorded_options(recorded.options) != recorded_options(self.options)
+            or (self.options.verify and not recorded.verification)  # only the user's samples verified it
+        ):
+            return None
+        with ThreadPoolExecutor(1) as background:
+            is_intact = background.submit(recorded.is_intact, folder)
+            return recorded if sha256(source) == recorded.source_sha256 and is_intact.result() else None
 
 
-def unchanged_export(folder: Path, source: Path, wanted: dict[str, Any]) -> dict[str, Any] | None:
-    """Return the manifest of the export in `folder` if converting again would give the same bytes."""
-    record = manifest.read(folder)
-    if record is None or any(record[key] != value for key, value in wanted.items()):
-        return None
-    if wanted["options"]["verify"] and not record.get("verification"):  # only the user's samples verified it
-        return None
-    with ThreadPoolExecutor(1) as background:
-        is_intact = background.submit(manifest.is_intact, folder, record)
-        return record if sha256(source) == record["source_sha256"] and is_intact.result() else None
-
-
-def _code_hash(entry: Path) -> str:
-    """Hash a file with the user's own modules that it imports, and the top file of each installed one."""
-    installed = [Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib", "platlib")]
-    files = [entry.resolve()]
-    for file in files:
-        if file is files[0] or not any(folder in file.parents for folder in installed):
-            files += [one for one in dict.fromkeys(_imported_files(file, files[0].parent)) if one not in files]
-    return hashlib.sha256("".join(map(sha256, files)).encode()).hexdigest()
-
-
-def _imported_files(file: Path, home: Path) -> Iterator[Path]:
-    try:
-        tree = ast.parse(file.read_bytes())
-    except (SyntaxError, ValueError):  # loading the file will say so
-        return
-    for node in ast.walk(tree):
-        if isinstance(node, (ast.Import, ast.ImportFrom)):
-            level, package = getattr(node, "level", 0), getattr(node, "module", None)
-            folders = (
-                [str(parent) for parent in list(file.parents)[level - 1 : level]]
-                if level
-                else [str(home), ".", *sys.path]
-            )
-            for alias in node.names:
-                yield from _files_along(f"{package}.{alias.name}" if package else alias.name, folders)
-
-
-def _files_along(module: str, folders: Sequence[str]) -> Iterator[Path]:
-    """The files that importing `a.b.c` may run, found without running any."""
-    parts = module.split(".")
-    for folder in folders:
-        for end in range(1, len(parts) + 1):
-            stem = Path(folder, *parts[:end])
-            yield from (file.resolve() for file in (stem / "__init__.py", Path(f"{stem}.py")) if file.is_file())
+@functools.lru_cache(maxsize=None)
+def toolchain_sha256() -> str:
+    """Hash k2sm's own code, and what it runs on besides TensorFlow and Keras."""
+    files = sorted(path for path in _PACKAGE.rglob("*") if path.suffix in (".py", ".json"))
+    parts = [f"{path.relative_to(_PACKAGE).as_posix()} {sha256(path)}" for path in files]
+    parts += [platform.python_version(), sys.platform, platform.machine()]
+    parts += [library.__version__ for library in (np, h5py, google.protobuf)]
+    return hashlib.sha256("\n".join(parts).encode()).hexdigest()

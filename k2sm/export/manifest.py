@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ PATH = "assets.extra/k2sm.json"
 _GRAPH_ATTRIBUTE = "_k2sm"
 _GRAPH_HEAD_BYTES = 2**16
 _REQUIRED = ("source_sha256", "options", "versions", "inputs", "outputs")
+_CONTAINERS: dict[str, type] = {"options": dict, "versions": dict, "files": dict, "notes": list}
 _UNRECORDED_OPTIONS = ("force", "model_version", "inputs", "expected", "python")
 
 
@@ -38,6 +39,7 @@ class Manifest:
     versions: dict[str, str]
     inputs: list[RecordedEndpoint]
     outputs: list[RecordedEndpoint]
+    toolchain_sha256: str | None = None
     state_inputs: int = 0  # how many of the last inputs and outputs are recurrent state
     writer: str | None = None
     built_with: str | None = None
@@ -61,16 +63,17 @@ class Manifest:
     @classmethod
     def from_json(cls, record: dict[str, Any] | None) -> Manifest | None:
         """Return None for a record that k2sm cannot have written."""
-        if record is None:
+        if record is None or not all(isinstance(record.get(name, kind()), kind) for name, kind in _CONTAINERS.items()):
             return None
         try:
             typed = {side: [RecordedEndpoint(**end) for end in record[side]] for side in ("inputs", "outputs")}
             options = ConvertOptions(**_fields_of(ConvertOptions, record["options"]))
-            return cls(
-                **{**_fields_of(cls, record), **typed, "options": options, "files": dict(record.get("files", {}))}
-            )
-        except (TypeError, ValueError, AttributeError, UsageError):
+        except (TypeError, AttributeError, UsageError):
             return None
+        return cls(**{**_fields_of(cls, record), **typed, "options": options})
+
+    def is_intact(self, folder: Path) -> bool:
+        return files_in(folder) == sorted(self.files) and not self.changed_files(folder)
 
     def changed_files(self, folder: Path) -> list[str]:
         """The recorded files that are missing or differ. Files that were added since are not among them."""
@@ -108,18 +111,22 @@ def files_in(folder: Path) -> list[str]:
     return sorted(name for name in found if name != PATH)
 
 
-def write(folder: Path, record: dict[str, Any], known_hashes: dict[str, str]) -> None:
+def write(folder: Path, recorded: Manifest, known_hashes: dict[str, str]) -> None:
     hashes = {name: known_hashes.get(name) or sha256(folder / name) for name in files_in(folder)}
-    write_json(folder / PATH, {"format": FORMAT, **record, "files": hashes})
+    write_json(folder / PATH, replace(recorded, files=hashes).to_json())
 
 
 def write_json(path: Path, content: dict[str, Any]) -> None:
     path.parent.mkdir(exist_ok=True)
-    path.write_text(json.dumps(content, indent=1) + "\n", encoding="ascii")
+    path.write_bytes(json.dumps(content, indent=1).encode() + b"\n")
+
+
+def load(folder: Path) -> Manifest | None:
+    return Manifest.from_json(read(folder))
 
 
 def read(folder: Path) -> dict[str, Any] | None:
-    """Return the manifest, or None where there is none that can be read."""
+    """Return the manifest as it is stored, or None where there is none that can be read."""
     try:
         return _checked((folder / PATH).read_bytes())
     except OSError:
@@ -142,18 +149,13 @@ def require_known_format(record: dict[str, Any], newest: int) -> None:
         raise K2smError(f"A later k2sm wrote this export (format {record['format']}).", "Upgrade k2sm.")
 
 
-def is_intact(folder: Path, record: dict[str, Any]) -> bool:
-    hashes = record.get("files", {})
-    return files_in(folder) == sorted(hashes) and all(sha256(folder / name) == hashes[name] for name in hashes)
+def embed(graph_def: Any, recorded: Manifest) -> None:
+    graph_def.node[0].attr[_GRAPH_ATTRIBUTE].s = json.dumps(recorded.to_json()).encode()
 
 
-def embed(graph_def: Any, record: dict[str, Any]) -> None:
-    graph_def.node[0].attr[_GRAPH_ATTRIBUTE].s = json.dumps({"format": FORMAT, **record}).encode()
-
-
-def from_graph(graph_def: Any) -> dict[str, Any] | None:
+def from_graph(graph_def: Any) -> Manifest | None:
     attributes = graph_def.node[0].attr if graph_def.node else {}
-    return _checked(attributes[_GRAPH_ATTRIBUTE].s) if _GRAPH_ATTRIBUTE in attributes else None
+    return Manifest.from_json(_checked(attributes[_GRAPH_ATTRIBUTE].s)) if _GRAPH_ATTRIBUTE in attributes else None
 
 
 def is_own_graph_def(path: Path) -> bool:

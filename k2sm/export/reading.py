@@ -19,6 +19,7 @@ from tensorflow.core.protobuf import saved_model_pb2
 from k2sm.arrays import LazyArray, aligned_empty
 from k2sm.errors import K2smError
 from k2sm.export import manifest, wire
+from k2sm.export.formats import FORMATS
 from k2sm.export.manifest import Manifest, RecordedEndpoint
 from k2sm.export.writing import INIT_COLLECTION, MAX_GRAPH_BYTES
 from k2sm.graph.branches import is_learning_phase
@@ -34,6 +35,7 @@ _TO_CONTENT = (wire.NODE, wire.ATTR, wire.MAP_VALUE, wire.TENSOR, wire.TENSOR_CO
 _LEFT_IN_FILE = 16  # bytes; smaller constants are parsed with the graph
 _TEXT_CONTENT = b'tensor_content: "'
 _SLOT = re.compile(rb"k2sm-content-(\d+)-.{%d}" % _LEFT_IN_FILE, re.DOTALL)
+_DAMAGE = (wire.WireError, UnicodeDecodeError, RecursionError, protobuf_message.DecodeError, text_format.ParseError)
 
 Content = Callable[[], np.ndarray]
 
@@ -59,36 +61,43 @@ class Export:
 
 
 def read_export(path: Path) -> Export:
-    kind = sniff.require_export(path)
-    if kind == sniff.GRAPH_DEF:
-        graph_def, contents = _parse(path, tf.compat.v1.GraphDef(), _TO_CONTENT)
-        record = Manifest.from_json(manifest.from_graph(graph_def))
-        graph = _with_lazy_weights(graph_def, contents)
-        signature = recorded_signature(record) if record else _guessed_signature(graph)
-        initializers = [node.name for node in graph_def.node if node.name.endswith("init_all_tables")]
-        graph = replace(graph, signatures={DEFAULT_SIGNATURE: signature}, initializers=initializers)
-        return Export(path, kind, [MetaGraph([], graph)], record)
+    return FORMATS[sniff.require_export(path)].open(path)
+
+
+def read_graph_def(path: Path) -> Export:
+    graph_def, contents = _parse(path, tf.compat.v1.GraphDef(), _TO_CONTENT)
+    record = manifest.from_graph(graph_def)
+    graph = _with_lazy_weights(graph_def, contents)
+    signature = recorded_signature(record) if record else _guessed_signature(graph)
+    initializers = [node.name for node in graph_def.node if node.name.endswith("init_all_tables")]
+    graph = replace(graph, signatures={DEFAULT_SIGNATURE: signature}, initializers=initializers)
+    return Export(path, sniff.GRAPH_DEF, [MetaGraph([], graph)], record)
+
+
+def read_saved_model(path: Path) -> Export:
     folder = path if path.is_dir() else path.parent
     file = next(folder / name for name in sniff.SAVED_MODEL_FILES if (folder / name).is_file())
     saved, contents = _parse(file, saved_model_pb2.SavedModel(), (wire.META_GRAPHS, wire.GRAPH_DEF, *_TO_CONTENT))
     if not saved.meta_graphs:
         raise K2smError(f"{file.name} holds no MetaGraph.", "Export the model again.")
-    record = Manifest.from_json(manifest.read(folder))
-    return Export(folder, kind, [_meta_graph(one, contents, record) for one in saved.meta_graphs], record)
+    record = manifest.load(folder)
+    return Export(folder, sniff.SAVED_MODEL, [_meta_graph(one, contents, record) for one in saved.meta_graphs], record)
 
 
 def _parse(path: Path, message: Any, route: Sequence[int]) -> tuple[Any, list[tuple[int, Content]]]:
     """Parse a message with a numbered slot in place of each large constant's content."""
     contents: list[tuple[int, Content]] = []
+    if not path.stat().st_size:
+        raise K2smError(f"{path.name} is truncated or damaged (it is empty).", "Export the model again.")
     try:
         with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as buffer:
             if sniff.is_text_graph(path):
                 text_format.Parse(_cut_text(path, contents).decode(), message, allow_unknown_field=True)
             elif len(buffer) > MAX_GRAPH_BYTES:
-                raise ValueError("it is larger than the 2 GB that protobuf reads")
+                raise wire.WireError("it is larger than the 2 GB that protobuf reads")
             else:
                 message.ParseFromString(_cut_binary(path, buffer, 0, len(buffer), route, contents))
-    except (ValueError, RecursionError, protobuf_message.DecodeError, text_format.ParseError) as error:
+    except _DAMAGE as error:
         raise K2smError(
             f"{path.name} is truncated or damaged ({str(error)[:200]}).", "Export the model again."
         ) from error
@@ -131,7 +140,10 @@ def _cut_text(path: Path, contents: list[tuple[int, Content]]) -> bytes:
         for line in file:
             stripped = line.strip()
             if stripped.startswith(_TEXT_CONTENT) and stripped.endswith(b'"'):
-                content = np.frombuffer(codecs.escape_decode(stripped[len(_TEXT_CONTENT) : -1])[0], np.uint8)
+                try:
+                    content = np.frombuffer(codecs.escape_decode(stripped[len(_TEXT_CONTENT) : -1])[0], np.uint8)
+                except ValueError as error:
+                    raise text_format.ParseError(str(error)) from error
                 if content.size > _LEFT_IN_FILE:
                     line = _TEXT_CONTENT + _slot(contents, content.size, content.copy) + b'"\n'
             lines.append(line)

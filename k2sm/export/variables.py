@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
+import tempfile
 from pathlib import Path
-from typing import Any, Mapping
+from typing import Any, Iterator, Mapping
 
 import numpy as np
 import tensorflow as tf
@@ -76,3 +78,16 @@ def write_checkpoint(folder: Path, weights: Mapping[str, LazyArray]) -> None:
             session.run(save, {tensor: array.read() for tensor, array in zip(tensors, weights.values())})
         except tf.errors.OpError as error:
             raise K2smError(f"The variables cannot be written: {error.message.splitlines()[0]}") from error
+
+
+@contextlib.contextmanager
+def restorable(export: Path) -> Iterator[Path]:
+    """Yield a path to the export under which its checkpoint is found: RestoreV2 takes `run[1]` for a pattern."""
+    index = export / f"{CHECKPOINT}.index"
+    if {"[", "\\"}.isdisjoint(str(export)) or not index.is_file() or tf.io.gfile.glob([os.fsencode(index)]):
+        yield export
+        return
+    with tempfile.TemporaryDirectory(prefix="k2sm-") as folder:
+        link = Path(folder, "export")
+        link.symlink_to(export.resolve())
+        yield link

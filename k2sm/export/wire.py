@@ -14,6 +14,10 @@ _VARINT, _FIXED64, _LENGTH_DELIMITED, _FIXED32 = 0, 1, 2, 5
 META_GRAPHS, GRAPH_DEF, NODE, ATTR, MAP_KEY, MAP_VALUE, TENSOR, TENSOR_CONTENT = 2, 2, 1, 5, 1, 2, 8, 4
 
 
+class WireError(ValueError):
+    """The bytes are no protobuf message."""
+
+
 def size_of(pieces: Pieces) -> int:
     return sum(len(piece) if isinstance(piece, bytes) else piece.nbytes for piece in pieces)
 
@@ -46,7 +50,7 @@ class Span(NamedTuple):
 
 
 def fields(buffer: Any, position: int, end: int) -> Iterator[Span]:
-    """List a message's fields. Raises ValueError where they do not add up."""
+    """List a message's fields. Raises WireError where they do not add up."""
     while position < end:
         head = position
         tag, position = _read_varint(buffer, position, end)
@@ -58,9 +62,9 @@ def fields(buffer: Any, position: int, end: int) -> Iterator[Span]:
         elif kind in (_FIXED64, _FIXED32):
             length = 8 if kind == _FIXED64 else 4
         else:
-            raise ValueError("unknown wire type")
+            raise WireError("unknown wire type")
         if position + length > end:
-            raise ValueError("a field runs past the end")
+            raise WireError("a field runs past the end")
         yield Span(tag >> 3, kind == _LENGTH_DELIMITED, head, position, position + length)
         position += length
 
@@ -71,4 +75,4 @@ def _read_varint(buffer: Any, position: int, end: int) -> tuple[int, int]:
         value |= (buffer[index] & 0x7F) << 7 * count
         if buffer[index] < 0x80:
             return value, index + 1
-    raise ValueError("a number runs past the end")
+    raise WireError("a number runs past the end")

@@ -14,8 +14,12 @@ from google.protobuf import text_format
 from tensorflow.core.protobuf import meta_graph_pb2, saved_model_pb2
 
 from k2sm.arrays import LazyArray
-from k2sm.export import wire
+from k2sm.errors import K2smError
+from k2sm.export import manifest, wire
+from k2sm.export.manifest import Manifest
+from k2sm.export.variables import with_variables, write_checkpoint
 from k2sm.export.wire import Pieces
+from k2sm.graph.compatibility import graph_bytes
 from k2sm.graph.frozen import Endpoint, FrozenGraph
 from k2sm.graph.nodes import Node, copy_of, make_node
 
@@ -36,7 +40,7 @@ def with_init_node(graph: FrozenGraph) -> FrozenGraph:
     return graph.with_nodes([*graph.graph_def.node, init], initializers=[INIT_NODE])
 
 
-def meta_graph_of(graph: FrozenGraph, tags: Sequence[str]) -> Any:
+def _meta_graph_of(graph: FrozenGraph, tags: Sequence[str]) -> Any:
     """All of a MetaGraph but its graph."""
     meta_graph = meta_graph_pb2.MetaGraphDef()
     meta_graph.meta_info_def.tags.extend(tags)
@@ -61,12 +65,28 @@ def _tensor_info(endpoint: Endpoint) -> Any:
     )
 
 
-def graph_bytes(graph: FrozenGraph) -> int:
-    """The size of the serialised graph, to within a few bytes for each weight."""
-    return graph.graph_def.ByteSize() + sum(array.nbytes + 32 for array in graph.weights.values())
+def write_saved_model(folder: Path, graph: FrozenGraph, recorded: Manifest) -> dict[str, str]:
+    folder.mkdir()
+    meta_graph = _meta_graph_of(graph, recorded.tags)
+    if not recorded.frozen:
+        write_checkpoint(folder, graph.weights)
+        graph = with_variables(graph, meta_graph)
+    name = "saved_model.pbtxt" if recorded.options.as_text else "saved_model.pb"
+    return {name: _write_graph(folder / name, graph, meta_graph, recorded.options.as_text)}
 
 
-def write_graph(path: Path, graph: FrozenGraph, meta_graph: Any, as_text: bool) -> str:
+def write_graph_def(path: Path, graph: FrozenGraph, recorded: Manifest) -> dict[str, str]:
+    manifest.embed(graph.graph_def, recorded)
+    if graph_bytes(graph) > MAX_GRAPH_BYTES - 2**20:
+        raise K2smError(
+            "The weights do not fit the 2 GB that a GraphDef can hold.",
+            "Leave out --format graph-def, or use --quantize.",
+        )
+    _write_graph(path, graph, None, recorded.options.as_text)
+    return {}
+
+
+def _write_graph(path: Path, graph: FrozenGraph, meta_graph: Any, as_text: bool) -> str:
     """Write a SavedModel's proto or, without `meta_graph`, a bare GraphDef. Return the file's SHA-256."""
     chunks = _text(graph, meta_graph) if as_text else _binary(graph, meta_graph)
     digest = hashlib.sha256()

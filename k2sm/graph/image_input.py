@@ -11,6 +11,7 @@ import tensorflow as tf
 from k2sm.errors import UsageError
 from k2sm.graph.frozen import Endpoint, FrozenGraph, Signature
 from k2sm.graph.nodes import ancestors, node_name, rename
+from k2sm.names import UniqueNames
 from k2sm.options import IMAGE_SIGNATURE
 
 KEY = "image_bytes"  # Serving's REST API takes a key that ends in _bytes for binary data
@@ -50,18 +51,22 @@ def add_image_signature(graph: FrozenGraph, scaling: str) -> FrozenGraph:
     if len(signature.inputs) != 1:
         raise UsageError(f"--image-input needs a model with one input, and this one has {len(signature.inputs)}.")
     image = signature.inputs[0]
-    decoder = _decoder(image, scaling)
     nodes = graph.copied_nodes()
+    unique = UniqueNames()
+    for taken in dict.fromkeys(name.partition("/")[0] for name in nodes):  # keys and layers may have any name
+        unique.take(taken)
+    entry, scope = unique.take(KEY), unique.take(IMAGE_SIGNATURE)
+    decoder = _decoder(image, scaling, entry)
     shared = {*graph.weights, *ancestors(nodes, graph.initializers)}
-    names = {name: f"{IMAGE_SIGNATURE}/{name}" for name in nodes if name not in shared}
+    names = {name: f"{scope}/{name}" for name in nodes if name not in shared}
     copies = [nodes[name] for name in names if name != node_name(image.tensor)]
-    rename(copies, {**names, node_name(image.tensor): f"{KEY}/decoded"})
+    rename(copies, {**names, node_name(image.tensor): f"{entry}/decoded"})
     for node in copies:
         if node.op == "Enter":
-            node.attr["frame_name"].s = f"{IMAGE_SIGNATURE}/".encode() + node.attr["frame_name"].s
+            node.attr["frame_name"].s = f"{scope}/".encode() + node.attr["frame_name"].s
     added = Signature(
-        [Endpoint(KEY, f"{KEY}:0", "string", (image.shape or [])[:1])],
-        [replace(output, tensor=f"{IMAGE_SIGNATURE}/{output.tensor}") for output in signature.outputs],
+        [Endpoint(KEY, f"{entry}:0", "string", (image.shape or [])[:1])],
+        [replace(output, tensor=f"{scope}/{output.tensor}") for output in signature.outputs],
     )
     signatures = {**graph.signatures, IMAGE_SIGNATURE: added}
     result = graph.with_nodes([*graph.graph_def.node, *decoder.node, *copies], signatures=signatures)
@@ -70,24 +75,33 @@ def add_image_signature(graph: FrozenGraph, scaling: str) -> FrozenGraph:
     return result
 
 
-def _decoder(image: Endpoint, scaling: str) -> Any:
+def _decoder(image: Endpoint, scaling: str, entry: str) -> Any:
     (height, width, channels), is_channels_first = image_layout(image)
     if scaling in ("caffe", "torch") and channels != 3:
         raise UsageError(f"The {scaling} scaling is for 3 channels, and the input has {channels}.")
 
     def decode(encoded: Any) -> Any:
-        # This op reads PNG as well, and unlike DecodeImage it is in TensorFlow 1.15.
-        pixels = (
-            tf.io.decode_png(encoded, channels)
-            if channels == 4
-            else tf.io.decode_jpeg(encoded, channels, dct_method="INTEGER_ACCURATE")
-        )
+        pixels = _with_alpha(encoded) if channels == 4 else _without_alpha(encoded, channels)
         return tf.compat.v1.image.resize_bilinear(pixels[None], [height, width], half_pixel_centers=True)[0]
 
     with tf.Graph().as_default() as graph:
-        encoded = tf.compat.v1.placeholder(tf.string, (image.shape or [])[:1], name=KEY)
-        with graph.name_scope(f"{KEY}/"):
+        encoded = tf.compat.v1.placeholder(tf.string, (image.shape or [])[:1], name=entry)
+        with graph.name_scope(f"{entry}/"):
             pixels = scaled(tf.compat.v1.map_fn(decode, encoded, dtype=tf.float32), scaling)
             pixels = tf.transpose(pixels, [0, 3, 1, 2]) if is_channels_first else pixels
             tf.identity(tf.cast(pixels, image.dtype), name="decoded")
     return graph.as_graph_def()
+
+
+def _without_alpha(encoded: Any, channels: int) -> Any:
+    # This op reads PNG as well, and unlike DecodeImage it is in TensorFlow 1.15.
+    return tf.io.decode_jpeg(encoded, channels, dct_method="INTEGER_ACCURATE")
+
+
+def _with_alpha(encoded: Any) -> Any:
+    """No decoder gives a JPEG four channels, so it is made opaque here."""
+    return tf.cond(
+        tf.equal(tf.strings.substr(encoded, 0, 4), b"\x89PNG"),
+        lambda: tf.io.decode_png(encoded, 4),
+        lambda: tf.pad(_without_alpha(encoded, 3), [[0, 0], [0, 0], [0, 1]], constant_values=255),
+    )

@@ -9,7 +9,6 @@ from k2sm.build.trace import Trace
 from k2sm.check.candidates.runner import Runner
 from k2sm.check.inputs.specs import input_specs
 from k2sm.check.inputs.trials import image_trial, synthetic_trials
-from k2sm.check.sides import Side
 from k2sm.errors import K2smError
 from k2sm.graph.frozen import FrozenGraph
 from k2sm.options import IMAGE_SIGNATURE, ConvertOptions
@@ -18,17 +17,25 @@ from k2sm.options import IMAGE_SIGNATURE, ConvertOptions
 def warmup_requests(
     optimised: FrozenGraph, graph: FrozenGraph, traced: Trace, options: ConvertOptions
 ) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Serving refuses to load a model whose warm-up fails, so each request has been run."""
+    """Serving loads no model whose warm-up fails, or exceeds its batch limit. Each is a batch of one that has run."""
     signature = graph.signature
     specs = input_specs(optimised, len(traced.state_inputs), has_masking=False)
+    for spec in specs:
+        spec.shape[:1] = [size or 1 for size in spec.shape[:1]]
     with contextlib.closing(Runner(graph, setup=[(name, {}) for name in graph.initializers])) as runner:
-        side, fetches = Side(runner, signature), [end.tensor for end in signature.outputs]
+        feeds, fetches = ([end.tensor for end in ends] for ends in (signature.inputs, signature.outputs))
         weight_count = sum(array.size for array in graph.weights.values())
-        trials = synthetic_trials(specs, weight_count, options.seed, lambda inputs: side.run(inputs, fetches))
+        trials = synthetic_trials(
+            specs, weight_count, options.seed, lambda inputs: runner.run(fetches, dict(zip(feeds, inputs)))
+        )
     if not trials.usable:
-        raise K2smError(f"No synthetic input suits the model: {'; '.join(trials.set_aside)}.", "Leave out --warmup.")
+        raise K2smError(
+            f"No synthetic input suits the model: {'; '.join(trials.set_aside)}.",
+            "Leave out --warmup or, if the model needs a certain batch size, give --batch-size.",
+        )
     for trial in trials.usable:
         yield next(iter(graph.signatures)), {end.key: value for end, value in zip(signature.inputs, trial.inputs)}
     if options.image_input:
         images = image_trial(signature.inputs[0], options.image_input, options.seed).encoded
-        yield IMAGE_SIGNATURE, {graph.signatures[IMAGE_SIGNATURE].inputs[0].key: images}
+        assert images is not None
+        yield IMAGE_SIGNATURE, {graph.signatures[IMAGE_SIGNATURE].inputs[0].key: images[: specs[0].shape[0]]}

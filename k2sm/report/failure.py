@@ -4,18 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from k2sm.errors import InternalError, K2smError, MismatchError
+from k2sm.errors import MismatchError, as_known
 
 
 def failure_report(error: BaseException) -> dict[str, Any]:
-    if isinstance(error, K2smError):
-        known = error
-    elif isinstance(error, MemoryError):
-        known = K2smError(
-            "There is not enough memory.", "Verification holds up to two copies of the weights; try --no-verify."
-        )
-    else:
-        known = InternalError(error)
+    known = as_known(error)
     report = {"error": {"file": known.file, "cause": known.cause, "remedy": known.remedy, "exit_code": known.exit_code}}
     if isinstance(known, MismatchError):
         return {

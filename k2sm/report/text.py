@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Iterator
 
+from k2sm.export.formats import FORMATS
 from k2sm.report.lines import Report, show_each, show_interpretation
 from k2sm.report.page import Page
 from k2sm.report.verdict import show_verification
@@ -19,6 +20,7 @@ def show_error(page: Page, report: Report) -> None:
 def show_conversion(page: Page, report: Report) -> None:
     if "models" in report:
         page.table(("model", "result"), [(one["model"], _result(one)) for one in report["models"]])
+        show_each(page, "Skipped:", [f"{one['file']}: {one['cause']}" for one in report["skipped"]])
         return
     if report["up_to_date"]:
         page.line(f"{report['export']} is up to date.")
@@ -85,7 +87,7 @@ def _export(page: Page, report: Report) -> None:
     origin = (
         f", made by k2sm {report['k2sm']['versions']['k2sm']} from {report['k2sm']['writer']}" if report["k2sm"] else ""
     )
-    page.line({"saved-model": "SavedModel", "graph-def": "GraphDef"}[report["kind"]] + origin, f"{report['path']}:")
+    page.line(FORMATS[report["kind"]].noun + origin, f"{report['path']}:")
     for meta_graph in report["meta_graphs"]:
         page.line()
         if report["kind"] == "saved-model":

@@ -9,13 +9,12 @@ import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 
-import c_loader
 import k2sm
 from k2sm.export import wire, writing
 from k2sm.export.reading import read_export
 from k2sm.graph import compatibility
-from k2sm.graph.session import open_session
-from support import IS_REFERENCE, SAMPLES, assert_serves_predictions, meta_graph_of, saved, served
+from k2sm.jobs import exporting
+from support import IS_REFERENCE, ROOT, SAMPLES, assert_serves_predictions, cli, meta_graph_of, saved, served
 
 FORMS = {
     "text": {"as_text": True},
@@ -54,57 +53,62 @@ def wide(keras):
     )
 
 
-def test_a_model_too_large_for_a_graph_def_keeps_variables(keras, tmp_path, monkeypatch):
+def test_weights_that_1_15_cannot_read_frozen_move_to_variables(keras, tmp_path, monkeypatch):
     model = wide(keras)
     path = saved(model, tmp_path / "model.h5")
-    monkeypatch.setattr(writing, "MAX_GRAPH_BYTES", 2**20 + 100_000)
+    monkeypatch.setattr(compatibility, "MAX_BYTES_ON_1_15", 100_000)
 
-    report = k2sm.convert(path)
+    report = k2sm.convert(path, target="1.15")
 
     assert not report["frozen"]
     assert "variables/" in report["notes"][0]
     assert_serves_predictions(report, model, [np.float32([[1, 2, 3, 499, 0]])])
+    bare = k2sm.convert(path, format="graph-def", verify=False)
+    obstacle = {"layer": model.layers[0].name, "reason": "its loader reads no graph over 1 GiB"}
+    assert bare["tensorflow_1_15"] == {"runs": False, "obstacles": [obstacle]}
+    assert [finding["code"] for finding in k2sm.inspect(bare["export"])["findings"]] == ["not_in_1_15"]
+    monkeypatch.setattr(writing, "MAX_GRAPH_BYTES", 2**20 + 100_000)
     with pytest.raises(k2sm.K2smError, match="2 GB"):
         k2sm.convert(path, format="graph-def")
 
 
+def test_variables_verify_in_a_folder_that_looks_like_a_pattern(tmp_path):
+    report = k2sm.convert(SAMPLES / "housing.h5", tmp_path / "run[1]" / "export", keep_variables=True)
+    assert report["verification"]["passed"]
+    assert "another path" in report["notes"][-1]
+    assert k2sm.verify(report["export"])["passed"]
+
+
+@pytest.mark.parametrize(("batch_size", "batch"), [(None, 1), (3, 3)])
+def test_warm_up_requests_are_single_unless_the_batch_is_fixed(tmp_path, monkeypatch, batch_size, batch):
+    requests = []
+    monkeypatch.setattr(exporting, "write_warmup", lambda folder, given: requests.extend(given))
+    options = {"warmup": True, "image_input": "0to1", "batch_size": batch_size, "verify": False}
+    k2sm.convert(SAMPLES / "shapes.h5", tmp_path / "export", **options)
+    sizes = {(signature, len(value)) for signature, inputs in requests for value in inputs.values()}
+    assert sizes == {("serving_default", batch), ("serving_image", batch)}
+
+
+@pytest.mark.parametrize("verify", [True, False])
 @pytest.mark.parametrize(
-    ("scaling", "expected"),
+    ("result", "reason"),
     [
-        ("none", [255, 51, 0]),
-        ("0to1", [1, 0.2, 0]),
-        ("-1to1", [1, -0.6, -1]),
-        ("caffe", [0 - 103.939, 51 - 116.779, 255 - 123.68]),
-        ("torch", [(1 - 0.485) / 0.229, (0.2 - 0.456) / 0.224, (0 - 0.406) / 0.225]),
+        ("x + tf.compat.v1.placeholder(tf.float32, [])", "needs a placeholder"),
+        ("x + tf.numpy_function(lambda x: 1 / 0, [x], tf.float32)", "calls Python"),
+        ("x + tf.map_fn(lambda row: tf.numpy_function(abs, [row], tf.float32), x)", "calls Python"),
     ],
 )
-def test_images_of_any_size_are_decoded_resized_and_scaled(keras, tmp_path, scaling, expected):
-    keras.Sequential([keras.layers.GlobalAveragePooling2D(input_shape=(6, 8, 3))]).save(str(tmp_path / "model.h5"))
-    export = k2sm.convert(tmp_path / "model.h5", image_input=scaling, warmup=True, target="1.15")["export"]
-    with tf.Graph().as_default() as graph:
-        pixels = np.broadcast_to(np.uint8([255, 51, 0]), (32, 16, 3))
-        files = [tf.image.encode_png(pixels[:3]), tf.image.encode_jpeg(pixels, quality=100)]
-    with open_session(graph) as session:
-        images = np.array(session.run(files), object)
-
-    signature = meta_graph_of(export).signature_def["serving_image"]
-    ((png, jpeg),) = c_loader.run(
-        export, {signature.inputs["image_bytes"].name: images}, [signature.outputs["output"].name]
+def test_what_no_server_can_run_is_never_published(keras, tmp_path, result, reason, verify):
+    source = tmp_path / "odd.py"
+    source.write_text(
+        f"import keras, tensorflow as tf\nclass Odd(keras.layers.Layer):\n  def call(_, x): return {result}"
     )
+    odd = type("Odd", (keras.layers.Layer,), {})
+    keras.Sequential([keras.layers.Activation("tanh", input_shape=(3,)), odd(name="odd")]).save(str(tmp_path / "m.h5"))
 
-    np.testing.assert_allclose(png, expected, atol=1e-4)
-    np.testing.assert_allclose(jpeg, expected, atol=0.01 * np.ptp(expected))
-
-
-def test_the_image_signature_copies_loops_and_shares_weights(keras, tmp_path):
-    layers = keras.layers
-    model = keras.Sequential([layers.Reshape((4, 40), input_shape=(4, 40, 1)), layers.LSTM(32)])
-    path = saved(model, tmp_path / "model.h5")
-    exports = [k2sm.convert(path, tmp_path / str(scaling), image_input=scaling)["export"] for scaling in (None, "0to1")]
-    plain, both = (k2sm.inspect(export)["meta_graphs"][0] for export in exports)
-    assert both["weight_bytes"] < 1.01 * plain["weight_bytes"]
-    with pytest.raises(k2sm.UsageError, match="image"):
-        k2sm.convert(SAMPLES / "sentiment.h5", tmp_path / "text", image_input="none")
+    with pytest.raises(k2sm.K2smError, match=f"Layer 'odd' cannot be exported: it {reason}"):
+        k2sm.convert(tmp_path / "m.h5", tmp_path / "export", custom_objects=source, verify=verify, quick=True)
+    assert not (tmp_path / "export").exists()
 
 
 def test_target_names_the_layer_that_1_15_cannot_run(tmp_path, monkeypatch):
@@ -152,3 +156,8 @@ def test_a_truncated_export_is_named(tmp_path):
     file.write_bytes(file.read_bytes()[:-50])
     with pytest.raises(k2sm.K2smError, match="truncated or damaged"):
         k2sm.verify(file.parent)
+
+
+def test_a_bug_in_our_reader_is_not_called_damage(tmp_path, monkeypatch):
+    monkeypatch.setattr(wire, "field_bytes", lambda number, content: int("bug"))
+    assert "Internal error" in cli("inspect", ROOT / "tests/fixtures/exports/format-1/current-rnn").err

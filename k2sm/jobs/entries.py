@@ -1,0 +1,76 @@
+"""Where each job starts: paths and options in, a report out. Each imports TensorFlow only if it comes to need it."""
+
+from __future__ import annotations
+
+import os
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from k2sm import stack
+from k2sm.errors import UsageError, about
+from k2sm.export.formats import format_for
+from k2sm.jobs import preparing
+from k2sm.jobs.converting import convert_file
+from k2sm.jobs.describing import describe_keras_file
+from k2sm.jobs.folders import Progress, convert_folder
+from k2sm.jobs.guards import Watch, given_files, job_on
+from k2sm.jobs.witnesses import start_witnesses
+from k2sm.options import ConvertOptions, SharedOptions, VerifyOptions
+from k2sm.report.conversion import as_json
+from k2sm.report.usage import usage_examples
+from k2sm.source import sniff
+
+
+def convert(path: Path, output: Path | None, options: ConvertOptions, progress: Progress) -> dict[str, Any]:
+    suffix = format_for(options).suffix_for(options) or "_savedmodel"
+    with job_on(path):
+        if path.is_dir() and sniff.kind_of(path) == sniff.FOLDER:
+            return convert_folder(path, output or Path(f"{os.path.abspath(path)}_savedmodel"), options, progress)
+        output = output or path.parent / (path.stem + suffix)
+        return convert_file(path, output, options, lambda step: progress(step, 0, 1)).to_json()
+
+
+def inspect(path: Path, options: SharedOptions) -> dict[str, Any]:
+    with job_on(path), Watch(given_files(path, options)) as watch, ExitStack() as files:
+        if sniff.kind_of(path) in sniff.KERAS_KINDS:
+            report = describe_keras_file(path, Path(options.architecture) if options.architecture else None, files)
+        elif options.architecture:
+            raise UsageError("--architecture is for a Keras weights file, and this is an export.")
+        else:
+            report = _describe_export(path)
+        watch.require_unchanged()
+    return report
+
+
+def _describe_export(path: Path) -> dict[str, Any]:
+    sniff.require_export(path)
+    stack.import_tensorflow()
+    from k2sm.check.lint import describe_export
+    from k2sm.export.reading import read_export
+
+    export = read_export(path)
+    report = describe_export(export)
+    return {**report, "usage": usage_examples(export.path, report)}
+
+
+def verify(model: Path | None, path: Path, options: VerifyOptions) -> dict[str, Any]:
+    with job_on(path), Watch(given_files(model, options)) as watch, ExitStack() as resources:
+        source, witnesses = None, []
+        if model:
+            with about(model):
+                witnesses = start_witnesses(model, options, resources)
+                source = preparing.read(model, options, resources)
+        sniff.require_export(path)
+        stack.import_tensorflow()
+        from k2sm.check.replay import replay
+        from k2sm.export.reading import read_export
+        from k2sm.export.variables import restorable
+        from k2sm.jobs.verifying import verify_against
+
+        export = read_export(path)
+        export = replace(export, path=resources.enter_context(restorable(export.path)))
+        report = verify_against(source, export, options, witnesses) if source else replay(export, options)
+        watch.require_unchanged()
+    return as_json(report)
