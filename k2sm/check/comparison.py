@@ -1,30 +1,28 @@
-"""Decide whether two arrays differ by more than rounding explains."""
+"""How far two arrays are apart, and the limits that the judge applies."""
 
 from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import Callable
+from typing import Callable, Sequence
 
 import numpy as np
 
-from k2sm.graph.quantizing import INT8_STEPS, is_quantized
-
 RTOL = {"float64": 1e-9, "float32": 1e-4}
 ROUNDING_STEPS = 4  # of each value's own size
-NOISE_FACTOR = {"exact": 8.0, "reduced": 4.0}
+HALF_STEPS = {"float16": 2.0**-11, "bfloat16": 2.0**-8}
+HALF_PRECISION_RULE = "half_precision_as_float32"  # a wider tolerance covers it, so it excuses no layer
 BLURRED = 5e-4  # an allowance for rounding past this share of the spread could hide a fault
 
-_BLURRED_REDUCED = 0.25
+_CEILING_STEPS = 256  # of the largest value, for an output that hardly varies
 _UNRESPONSIVE = 1e-2  # of an output's spread, between any two samples
-_STEP = {"float16": 2.0**-11, "bfloat16": 2.0**-8}
-_JITTERED_ELEMENTS = 2**22  # a larger array would cost a copy and add little that its neighbours do not
+_NUDGED_ELEMENTS = 2**22  # a larger array would cost a copy and add little that its neighbours do not
 _PATTERN = 8191
 
 
 @dataclass(frozen=True)
 class Tolerance:
-    """The user's own limits, if any, and the coarsest type that the export stores or computes in."""
+    """The user's own limits, if any, and the coarsest type that either side computes in."""
 
     rtol: float | None = None
     atol: float | None = None
@@ -35,8 +33,13 @@ class Tolerance:
         return self.rtol is not None or self.atol is not None
 
     @property
-    def is_reduced(self) -> bool:
-        return self.precision not in RTOL
+    def noise_factor(self) -> float:
+        return 8.0 if self.precision in RTOL else 4.0
+
+    @property
+    def ceiling(self) -> float:
+        """The share of the spread past which no rounding is accepted."""
+        return 0.01 if self.precision in RTOL else 0.1
 
 
 @dataclass
@@ -48,27 +51,43 @@ class Difference:
     allowed: float
     excess: float  # the error beyond each value's own rounding
     problem: str | None = None
-    noise: float = 0.0
+    ceiling: float = 0.0
+    explained: float = 0.0  # by the reference's own rounding, ceiling or not
+    ties: int = 0  # elements that rounding alone decides, which the error leaves out
 
     @property
     def passed(self) -> bool:
         return self.problem is None and self.excess <= self.allowed
 
     @property
+    def failed(self) -> bool:
+        """Neither passed nor failed means that a right result could be this far off, and so could a wrong one."""
+        return self.problem is not None or self.excess > max(self.allowed, self.explained)
+
+    @property
     def relative(self) -> float:
         return self.error / self.spread if self.spread else (math.inf if self.error else 0.0)
 
-    def is_blurred(self, tolerance: Tolerance) -> bool:
-        """Whether the measured noise is so large that a fault could hide in it."""
-        return bool(self.noise) and self.allowed > (_BLURRED_REDUCED if tolerance.is_reduced else BLURRED) * self.spread
-
-    def allow_noise(self, noise: float, tolerance: Tolerance) -> None:
-        self.noise = max(self.noise, noise)
-        self.allowed = max(self.allowed, NOISE_FACTOR["reduced" if tolerance.is_reduced else "exact"] * self.noise)
+    def allow(self, amount: float, is_trusted: bool = True) -> None:
+        """Only noise that the candidate had no part in can leave a larger error undecided."""
+        self.allowed = max(self.allowed, min(amount, self.ceiling))
+        if is_trusted:
+            self.explained = max(self.explained, amount)
 
 
 def is_continuous(array: np.ndarray) -> bool:
     return array.dtype.kind == "f" or array.dtype.name == "bfloat16"
+
+
+def has_nan(array: np.ndarray) -> bool:
+    return is_continuous(array) and bool(np.isnan(array).any())
+
+
+def in_type_of(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
+    """Values from elsewhere, fit to compare: they are often saved as float64 without being any more exact for it."""
+    if theirs.dtype.kind in "SU":
+        return (np.char.encode(theirs, "utf-8") if theirs.dtype.kind == "U" else theirs).astype(object)
+    return theirs.astype(ours.dtype) if is_continuous(ours) and theirs.dtype.kind != "O" else theirs
 
 
 def spread_of(values: np.ndarray) -> float:
@@ -78,7 +97,7 @@ def spread_of(values: np.ndarray) -> float:
 
 
 def distance(expected: np.ndarray, actual: np.ndarray) -> float:
-    """How far a jittered run moved. A run that changed shape or broke down says nothing, and counts as 0."""
+    """How far a nudged run moved. A run that changed shape or broke down says nothing, and counts as 0."""
     difference = compare(expected, actual, Tolerance())
     return 0.0 if difference.problem else difference.error
 
@@ -86,11 +105,11 @@ def distance(expected: np.ndarray, actual: np.ndarray) -> float:
 def compare(expected: np.ndarray, actual: np.ndarray, tolerance: Tolerance) -> Difference:
     if expected.shape != actual.shape:
         return broken(f"has shape {actual.shape} where {expected.shape} is expected")
-    if not is_continuous(expected):
+    if (expected.dtype.kind in "OSU") != (actual.dtype.kind in "OSU"):
+        return broken("holds text where numbers are expected, or the reverse")
+    if not is_continuous(expected) and not (tolerance.is_users and expected.dtype.kind in "iub"):
         share = float(np.mean(expected != actual)) if expected.size else 0.0
-        return Difference(share, 1.0, (tolerance.rtol or 0.0) + (tolerance.atol or 0.0), share)
-    if actual.dtype.kind in "OSU":
-        return broken("holds text where numbers are expected")
+        return Difference(share, 1.0, 0.0, share)
     want, got = expected.astype(np.float64).reshape(-1), actual.astype(np.float64).reshape(-1)
     if np.isnan(got).any() or np.isnan(want).any():
         return broken("holds NaN")
@@ -98,44 +117,56 @@ def compare(expected: np.ndarray, actual: np.ndarray, tolerance: Tolerance) -> D
     if (got[~finite] != want[~finite]).any() or not np.isfinite(got[finite]).all():
         return broken("is infinite in other places")
     want, errors = want[finite], np.abs(got[finite] - want[finite])
-    error, spread = float(errors.max(initial=0)), spread_of(want)
+    error, spread, peak = float(errors.max(initial=0)), spread_of(want), float(np.abs(want).max(initial=0))
+    scale = spread or peak
     if tolerance.is_users:
-        scale = spread or float(np.abs(want).max(initial=0))
         return Difference(error, scale, (tolerance.atol or 0.0) + (tolerance.rtol or 0.0) * scale, error)
     dtype = expected.dtype.name
-    step = _STEP.get(dtype) or float(np.finfo(dtype).eps)
+    half_step = HALF_STEPS.get(tolerance.precision) or HALF_STEPS.get(dtype)
+    step = half_step or float(np.finfo(dtype).eps)
     # Kernels flush values near the smallest normal number to zero, each at its own point in a sum.
     limits = np.finfo(np.float64 if dtype == "float64" else np.float32)
     excess = float((errors - ROUNDING_STEPS * step * np.abs(want)).max(initial=0)) - float(limits.tiny / limits.eps)
-    allowed = RTOL.get(dtype, 8 * step) * spread
-    return Difference(error, spread or float(np.abs(want).max(initial=0)), allowed, excess)
+    allowed = (8 * half_step if half_step else RTOL[dtype]) * spread
+    ceiling = max(tolerance.ceiling * scale, _CEILING_STEPS * float(limits.eps) * peak)
+    return Difference(error, scale, allowed, excess, ceiling=ceiling)
 
 
 def broken(problem: str) -> Difference:
     return Difference(math.inf, 0.0, 0.0, math.inf, problem)
 
 
-def jitter(precision: str, seed: int) -> Callable[[np.ndarray], np.ndarray]:
-    """Return a function that moves each value of a float array by about one rounding step of `precision`."""
+def jitter(precision: str, seed: int, steps: float = 1.0) -> Callable[[np.ndarray], np.ndarray]:
+    """Return a function that moves each value of a float array by up to so many rounding steps of `precision`."""
     random = np.random.RandomState(seed)
 
     def moved(array: np.ndarray) -> np.ndarray:
-        if array.dtype == np.int8 and precision == "int8":
-            # An export's own weights: a step for one in eleven is as much noise as their rounding was.
-            steps = np.resize(np.rint(random.uniform(-0.55, 0.55, _PATTERN)).astype(np.int8), array.shape)
-            return array.clip(1 - INT8_STEPS, INT8_STEPS - 1) + steps
-        is_stored_coarsely = precision not in RTOL and (precision != "int8" or is_quantized(array))
         # A coarse type's noise from a large array counts, but the first run seldom needs it.
-        if array.dtype.kind != "f" or (array.size > _JITTERED_ELEMENTS and not (is_stored_coarsely and seed)):
+        if array.dtype.kind != "f" or (array.size > _NUDGED_ELEMENTS and (precision in RTOL or not seed)):
             return array
-        steps = np.resize(random.uniform(-1, 1, min(array.size, _PATTERN) or 1).astype(array.dtype), array.shape)
-        if precision == "int8" and is_stored_coarsely:
-            peaks = np.abs(array).max(tuple(range(array.ndim - 1)), keepdims=True)
-            return array + steps * (peaks / (2 * INT8_STEPS))
-        size = max(_STEP.get(precision, 0.0), 1.5 * float(np.finfo(array.dtype).eps))
-        return (array + array * (steps * size)).astype(array.dtype)
+        pattern = np.resize(random.uniform(-1, 1, min(array.size, _PATTERN) or 1).astype(array.dtype), array.shape)
+        size = steps * max(HALF_STEPS.get(precision, 0.0), 1.5 * float(np.finfo(array.dtype).eps))
+        return (array + array * (pattern * size)).astype(array.dtype)
 
     return moved
+
+
+@dataclass(frozen=True)
+class Nudge:
+    """One way in which rounding could have left the inputs and weights. Negative steps give its mirror image."""
+
+    precision: str
+    seed: int
+    steps: float = 1.0
+
+    def inputs(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
+        move = jitter(self.precision, self.seed, self.steps)
+        # Whole numbers are ids or pixels: exact in any export, and another id once moved.
+        return [one if one.dtype.kind != "f" or (one == np.round(one)).all() else move(one) for one in arrays]
+
+    def weights(self, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        move = jitter(self.precision, self.seed, self.steps)
+        return {name: move(array) for name, array in arrays.items()}
 
 
 def top1_matches(expected: np.ndarray, actual: np.ndarray) -> np.ndarray | None:

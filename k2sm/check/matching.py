@@ -2,67 +2,43 @@
 
 from __future__ import annotations
 
-import contextlib
 from typing import Any, Sequence
 
-from k2sm.build.trace import Trace
-from k2sm.check.sides import Side, choose, open_export
+from k2sm.check.runnable import Reference
 from k2sm.errors import K2smError, UsageError
-from k2sm.export.keys import Keys
-from k2sm.export.reading import Export
-from k2sm.graph.capture import endpoint_of
 from k2sm.graph.frozen import Endpoint, Signature
 from k2sm.graph.nodes import node_name, tensor_name
 from k2sm.names import graph_name
-from k2sm.options import IMAGE_SIGNATURE, SharedOptions
 
 
 class CountMismatch(Exception):
     """The export has more or fewer inputs or outputs than the model."""
 
 
-def export_side(
-    trace: Trace, keras: Side, export: Export, options: SharedOptions, sessions: contextlib.ExitStack
-) -> Side:
-    meta_graph, name = choose(export, options.tags, options.signature)
-    offered = meta_graph.graph.signatures[name]
-    if trace.state_inputs and export.manifest is None and len(offered.inputs) == len(trace.inputs):
+def require_open_state(reference: Reference, offered: Signature) -> None:
+    if reference.state_count and len(offered.inputs) == len(reference.signature.inputs) - reference.state_count:
         raise K2smError(
             "The model is stateful and this export keeps its state inside, so its calls cannot be compared one by one.",
             "Convert the model with k2sm, which makes the state inputs and outputs.",
         )
-    outputs = offered.outputs
-    if export.format == "graph-def" and export.manifest is None:
-        outputs = _graph_def_outputs(keras, meta_graph.graph.nodes(), outputs, options.output_key)
-    image = meta_graph.graph.signatures.get(IMAGE_SIGNATURE) if export.manifest else None
-    runner = open_export(export, meta_graph, [end.tensor for end in [*outputs, *(image.outputs if image else [])]])
-    sessions.callback(runner.close)
-    outputs = [endpoint_of(end.key, runner.tensor(end.tensor)) if end.dtype == "unknown" else end for end in outputs]
-    names = layer_names_of(trace)
-    return Side(
-        runner,
-        Signature(
-            _match("input", keras.signature.inputs, names.inputs, offered.inputs),
-            _match("output", keras.signature.outputs, names.outputs, outputs),
-        ),
+
+
+def in_order_of(reference: Reference, offered: Signature) -> Signature:
+    wanted, names = reference.signature, reference.layer_names
+    return Signature(
+        _match("input", wanted.inputs, names.inputs, offered.inputs),
+        _match("output", wanted.outputs, names.outputs, offered.outputs),
     )
 
 
-def layer_names_of(trace: Trace) -> Keys:
-    sides = (trace.inputs + trace.state_inputs, trace.outputs + trace.state_outputs)
-    return Keys(*([named.name for named in side] for side in sides))
-
-
-def _graph_def_outputs(
-    keras: Side, nodes: dict[str, Any], ends: list[Endpoint], chosen: Sequence[str]
-) -> list[Endpoint]:
+def graph_def_outputs(count: int, nodes: dict[str, Any], ends: list[Endpoint], chosen: Sequence[str]) -> list[Endpoint]:
     """A bare GraphDef does not list its outputs, so --output-key may name any of its tensors."""
     if chosen and all(node_name(key) in nodes for key in chosen):
         return [Endpoint(key, tensor_name(key), "unknown", None) for key in chosen]
-    if len(ends) != len(keras.signature.outputs):
+    if len(ends) != count:
         raise UsageError(
             f"The graph ends in {len(ends)} nodes ({', '.join(end.key for end in ends[:8])}), "
-            f"and the model has {len(keras.signature.outputs)} outputs.",
+            f"and the model has {count} outputs.",
             "Name the tensor of each output with --output-key, in the model's order.",
         )
     return ends
@@ -105,8 +81,12 @@ def _same_shape(wanted: Endpoint, offered: Endpoint) -> bool:
     return wanted.shape[1:] == offered.shape[1:]
 
 
-def contract_problems(side: str, wanted: Sequence[Endpoint], offered: Sequence[Endpoint]) -> list[str]:
+def contract_problems(wanted: Signature, offered: Signature) -> list[str]:
     """What a caller would trip over before any number is computed."""
+    return _problems("input", wanted.inputs, offered.inputs) + _problems("output", wanted.outputs, offered.outputs)
+
+
+def _problems(side: str, wanted: Sequence[Endpoint], offered: Sequence[Endpoint]) -> list[str]:
     problems = []
     for want, got in zip(wanted, offered):
         if got.dtype != want.dtype and not (want.dtype == "float32" and got.dtype in ("float16", "bfloat16")):

@@ -1,93 +1,100 @@
-"""Gather the results of many comparisons into one verification report."""
+"""Gather the results of many comparisons into one report, in memory that does not grow with them."""
 
 from __future__ import annotations
 
+import copy
 import math
-from dataclasses import dataclass, field
-from typing import Any, Sequence
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Sequence
 
 import numpy as np
 
 from k2sm.check.comparison import Difference, top1_matches
-from k2sm.check.inputs.trials import Trial
+from k2sm.check.result import Agreement, Findings, LayerResult, VerificationReport
+
+SYNTHETIC, USER = "synthetic", "user"
 
 
 @dataclass
 class _Score:
-    differences: list[Difference] = field(default_factory=list)
-    top1: list[np.ndarray] = field(default_factory=list)
+    error: float = 0.0
+    relative: float = 0.0
+    failed: bool = False
+    has_classes: bool = True
+    rows: int = 0
+    agreeing_rows: int = 0
 
 
-@dataclass
 class Scoreboard:
-    keys: Sequence[str]
-    seed: int
-    trials: list[Trial] = field(default_factory=list)
-    set_aside: list[str] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-    problems: list[str] = field(default_factory=list)
-    first_diverging_layer: str | None = None
-    layers: list[dict[str, Any]] = field(default_factory=list)
-    _scores: dict[str, _Score] = field(default_factory=dict)
+    def __init__(self, keys: Sequence[str], seed: int) -> None:
+        self.keys, self.seed = keys, seed
+        self.findings = Findings()
+        # By output, kind of inputs, and what was compared with what.
+        self._scores: dict[tuple[str, str, str], _Score] = defaultdict(_Score)
 
-    def add(self, key: str, difference: Difference, expected: np.ndarray, actual: np.ndarray) -> None:
-        score = self._scores.setdefault(key, _Score())
-        score.differences.append(difference)
+    def add(
+        self, key: str, kind: str, pair: str, difference: Difference, expected: np.ndarray, actual: np.ndarray
+    ) -> None:
+        score = self._scores[key, kind, pair]
+        score.error, score.relative = max(score.error, difference.error), max(score.relative, difference.relative)
+        score.failed = score.failed or difference.failed
         matches = top1_matches(expected, actual)
-        if matches is not None:
-            score.top1.append(matches)
+        if matches is None:
+            score.has_classes = False
+        else:
+            score.rows += matches.size
+            score.agreeing_rows += int(matches.sum())
 
-    def note(self, text: str) -> None:
-        if text not in self.notes:
-            self.notes.append(text)
+    def mark_failed(self, key: str, kind: str, pair: str) -> None:
+        self._scores[key, kind, pair].failed = True
 
     def fail(self, what: str, difference: Difference, label: str) -> None:
         """Record a tensor's first failure."""
-        if not any(problem.startswith(what) for problem in self.problems):
-            how = difference.problem or f"is off by {difference.error:.3g}, where {difference.allowed:.3g} is allowed,"
-            self.problems.append(f"{what} {how} on {label} inputs.")
+        how = difference.problem or f"is off by {difference.error:.3g}, where {difference.allowed:.3g} is allowed,"
+        self.add_problem(what, f"{how} on {label} inputs")
 
-    def report(self) -> dict[str, Any]:
-        return {
-            "passed": not self.problems,
-            "problems": list(self.problems),
-            "first_diverging_layer": self.first_diverging_layer,
-            "layers": self.layers,
-            "outputs": [self._output(key) for key in self.keys],
-            "seed": self.seed,
-            "batches": [trial.summary() for trial in self.trials],
-            "set_aside": list(self.set_aside),
-            "notes": list(self.notes),
-        }
+    def add_problem(self, what: str, how: str) -> None:
+        if not any(problem.startswith(f"{what} ") for problem in self.findings.problems):
+            self.findings.problems.append(f"{what} {how}.")
 
-    def _output(self, key: str) -> dict[str, Any]:
-        score = self._scores.get(key)
-        if score is None:
-            return {"key": key, "compared": False}
-        error = max(difference.error for difference in score.differences)
-        relative = max(difference.relative for difference in score.differences)
-        return {
-            "key": key,
-            "compared": True,
-            "passed": all(difference.passed for difference in score.differences),
-            "max_abs_error": finite(error),
-            "max_rel_error": finite(relative),
-            "top1_agreement": float(np.concatenate(score.top1).mean())
-            if len(score.top1) == len(score.differences)
-            else None,
-            "passing_atol": _rounded_up(error),
-            "passing_rtol": _rounded_up(relative),
-        }
+    def copy(self) -> Scoreboard:
+        return copy.deepcopy(self)
 
+    def report(self) -> VerificationReport:
+        kinds = [kind for kind in (SYNTHETIC, USER) if any(kind == place[1] for place in self._scores)]
+        return VerificationReport(
+            self.seed,
+            self.findings,
+            {key: self._agreement(key, kinds) for key in self.keys},
+            {kind: {key: self._agreement(key, [kind]) for key in self.keys} for kind in kinds},
+        )
 
-def tensor_title(key: str, is_output: bool) -> str:
-    return f"Output '{key}'" if is_output else f"The tensor before the last activation of '{key}'"
+    def _agreement(self, key: str, kinds: Sequence[str]) -> Agreement | None:
+        by_pair = defaultdict(list)
+        for (output, kind, pair), score in self._scores.items():
+            if output == key and kind in kinds:
+                by_pair[pair].append(score)
+        scores = [score for group in by_pair.values() for score in group]
+        if not scores:
+            return None
+        error, relative = max(score.error for score in scores), max(score.relative for score in scores)
+        top1 = None
+        if all(score.has_classes and score.rows for score in scores):
+            groups = by_pair.values()
+            top1 = min(sum(one.agreeing_rows for one in group) / sum(one.rows for one in group) for group in groups)
+        passed = not any(score.failed for score in scores)
+        return Agreement(passed, _finite(error), _finite(relative), top1, _rounded_up(error), _rounded_up(relative))
 
 
-def finite(value: float) -> float | None:
+def layer_result(layer: str, difference: Difference) -> LayerResult:
+    return LayerResult(layer, not difference.failed, _finite(difference.error), _finite(difference.relative))
+
+
+def _finite(value: float) -> float | None:
     """JSON has no infinity."""
     return value if math.isfinite(value) else None
 
 
 def _rounded_up(value: float) -> float | None:
-    return finite(float(f"{value * 1.06:.1e}"))
+    return _finite(float(f"{value * 1.06:.1e}"))

@@ -1,244 +1,199 @@
-"""Compare an export on disk with the Keras model that it should stand for."""
+"""Verify one signature of any candidate against a reference, its witnesses, and the user's samples."""
 
 from __future__ import annotations
 
-import contextlib
-import re
-from dataclasses import dataclass
-from typing import Any, Sequence
+import itertools
+from dataclasses import replace
+from typing import Sequence
 
 import numpy as np
 
-from k2sm.build.trace import Trace
-from k2sm.check import replay
-from k2sm.check.candidates.runner import RunError
-from k2sm.check.comparison import Difference, Tolerance, barely_responds, compare
-from k2sm.check.inputs.trials import Trial, TrialSet, image_trial, synthetic_trials
+from k2sm.check.comparison import BLURRED, Difference, barely_responds
+from k2sm.check.inputs.trials import Trial, synthetic_trials
 from k2sm.check.inputs.user_samples import UserSamples
-from k2sm.check.layerwise import Layerwise
-from k2sm.check.matching import CountMismatch, contract_problems, export_side, layer_names_of
-from k2sm.check.randomness import random_nodes
-from k2sm.check.references.recorded import judge_recorded
-from k2sm.check.scoreboard import Scoreboard, finite, tensor_title
-from k2sm.check.sides import Side, keras_side, precision_of, specs_of
-from k2sm.errors import K2smError
-from k2sm.export.keys import Keys
-from k2sm.export.reading import Export
-from k2sm.graph.nodes import node_name
-from k2sm.options import IMAGE_SIGNATURE, SharedOptions
-
-_LAYERS_SHOWN = 2
-_RECURRENT = re.compile("RNN|LSTM|GRU|Bidirectional")
+from k2sm.check.judge import Expectation, Judge
+from k2sm.check.matching import contract_problems
+from k2sm.check.references.recorded import RecordedOutputs, usable_batches
+from k2sm.check.references.witness import Witness
+from k2sm.check.result import Gap
+from k2sm.check.runnable import Reference, Runnable, Watched
 
 
-@dataclass
-class Outcome:
-    report: dict[str, Any]
-    synthetic_report: dict[str, Any] | None  # without the user's samples, for the manifest
-    record: dict[str, Any] | None  # for replay
+class Verification:
+    """`candidate` has its inputs and outputs in the reference's order.
 
+    For a quantised one, `unrounded` is its graph with exact weights, which is held to the full tolerance.
+    """
 
-@dataclass
-class _Watched:
-    """A tensor that is compared on every batch: an output, or the logits before one."""
-
-    key: str
-    keras: str
-    export: str
-    is_output: bool
-
-
-def verify_export(trace: Trace, keys: Keys, export: Export, options: SharedOptions, expected: Any = None) -> Outcome:
-    with contextlib.ExitStack() as sessions:
-        keras = keras_side(trace, *keys)
-        sessions.callback(keras.runner.close)
-        board = Scoreboard(keys.outputs, options.seed)
-        try:
-            exported = export_side(trace, keras, export, options, sessions)
-        except (CountMismatch, RunError) as error:
-            board.problems.append(
-                str(error) if isinstance(error, CountMismatch) else f"The export does not load: {error}"
-            )
-            return Outcome(board.report(), None, None)
-        board.problems += contract_problems("input", keras.signature.inputs, exported.signature.inputs)
-        board.problems += contract_problems("output", keras.signature.outputs, exported.signature.outputs)
-        tolerance = Tolerance(options.rtol, options.atol, precision_of(exported.runner.graph, export.manifest))
-        samples = (
-            UserSamples(options.inputs, expected, keras.signature, layer_names_of(trace), len(trace.state_inputs))
-            if options.inputs
-            else None
-        )
-        return _Comparison(trace, keras, exported, export, tolerance, board).run(samples)
-
-
-class _Comparison:
     def __init__(
-        self, trace: Trace, keras: Side, exported: Side, export: Export, tolerance: Tolerance, board: Scoreboard
+        self,
+        judge: Judge,
+        reference: Reference,
+        candidate: Runnable,
+        unrounded: Runnable | None = None,
+        witnesses: Sequence[Witness] = (),
     ) -> None:
-        self.trace, self.keras, self.exported, self.tolerance, self.board = trace, keras, exported, tolerance, board
-        self.image_scaling = export.manifest["options"].get("image_input") if export.manifest else None
-        self.layerwise = Layerwise(trace.layers, keras, exported, tolerance)
-        self.unmatched = self._note_randomness()
+        self.judge, self.reference, self.candidate = judge, reference, candidate
+        self.witnesses = witnesses
+        self.findings = judge.board.findings
+        self.exact = unrounded or candidate
+        self.findings.compared_with[reference.name] = reference.description
+        self.findings.problems += contract_problems(reference.signature, candidate.signature)
         self.watched = self._watched_tensors()
-        # Where rounding may grow, it is measured even if both sides agree: another TensorFlow replays the record.
-        self.may_be_chaotic = _is_recurrent(trace)
-        self.failed: Trial | None = None
-        self.failed_output: tuple[str, Difference] | None = None
-        self.blurred: Trial | None = None
-        self.allowed: dict[int, list[float]] = {}
+        self.locator = None
+        if not self.exact.is_quantized or judge.has_users_limits:
+            self.locator = reference.locator(self.exact, judge.tolerance(self.exact.precision))
+        self.trials: list[Trial] = []  # the synthetic ones
+        self.replayable: list[Expectation] = []
+        self._unwitnessed: list[tuple[Trial, Sequence[np.ndarray] | None]] = []
+        self._doubtful: Trial | None = None  # a batch on which the outputs could agree by accident
+        self._failure: tuple[Trial, tuple[str, Difference] | None] | None = None
+        self._blurred: Trial | None = None
 
-    def _note_randomness(self) -> set[str]:
-        """Return the nodes of Keras's graph that depend on draws which the export cannot be made to repeat."""
-        fixable, unmatched = random_nodes(self.keras.runner.graph, self.layerwise.is_exact)
-        if fixable:
-            self.board.note(
-                "The model is random. Both sides got the same draws; the draws themselves are not compared."
-            )
+    def _watched_tensors(self) -> list[Watched]:
+        unmatched = self.reference.random_outputs(self.candidate.fixes_draws)
+        if self.reference.random_outputs() - unmatched:
+            self.findings.note("The model is random. Both sides got the same draws; the draws are not compared.")
         if unmatched:
-            self.board.note("The model is random; what depends on its draws is not compared.")
-        return unmatched
+            self.findings.note("The model is random; what depends on its draws is not compared.")
+        outputs = [Watched(key, index) for index, key in enumerate(self.judge.board.keys) if index not in unmatched]
+        ours, theirs = self.reference.last_ops(), self.candidate.last_ops()
+        logits = [replace(one, is_output=False) for one in outputs if ours[one.index] == theirs[one.index] is not None]
+        return outputs if self.judge.has_users_limits else outputs + logits
 
-    def _watched_tensors(self) -> list[_Watched]:
-        outputs, logits = [], []
-        pairs = zip(
-            self.keras.signature.outputs, self.exported.signature.outputs, self.keras.logits(), self.exported.logits()
+    def _run_reference(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """Return the watched values. Outputs that are not compared follow: they show that the model takes the batch."""
+        outputs = [Watched(key, index) for index, key in enumerate(self.judge.board.keys)]
+        return self.reference.values(inputs, self.watched + [one for one in outputs if one not in self.watched])
+
+    def on_synthetic_inputs(self, like: Sequence[Sequence[int]] = ()) -> None:
+        """With `like`, only on batches whose samples have these shapes."""
+        reference = self.reference
+        found = synthetic_trials(
+            reference.specs, reference.weight_count, self.judge.board.seed, self._run_reference, like
         )
-        for ours, theirs, our_logits, their_logits in pairs:
-            if node_name(ours.tensor) not in self.unmatched:
-                outputs.append(_Watched(ours.key, ours.tensor, theirs.tensor, True))
-                if our_logits and their_logits and our_logits[0] == their_logits[0] and not self.tolerance.is_users:
-                    logits.append(_Watched(ours.key, our_logits[1], their_logits[1], False))
-        return outputs + logits
+        wanted = [list(shape) for shape in like]
+        trials = [one for one in found.usable if [list(x.shape[1:]) for x in one.inputs[: len(like)]] == wanted]
+        self.trials += trials
+        self.findings.set_aside += [reason for reason in found.set_aside if reason not in self.findings.set_aside]
+        if not reference.may_be_chaotic:  # then it is seldom needed again, and one copy of the weights will do
+            reference.release_memory()
+        for witness, trial in itertools.product(self.witnesses, trials):
+            witness.announce(trial)
+        for trial in trials:
+            self.findings.batches.append(trial.summary())
+            self._hear(trial)
+        self._look_deeper(trials)
+        for note in reference.notes():
+            self.findings.note(note)
 
-    def _run_keras(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
-        # Outputs that are not compared still show whether the model takes these inputs.
-        fetches = [one.keras for one in self.watched] + [end.tensor for end in self.keras.signature.outputs]
-        return self.keras.run(inputs, fetches)
+    def hear_witnesses(self) -> None:
+        """Wait for their results on the batches so far."""
+        outputs = [one for one in self.watched if one.is_output]
+        # Where the exact weights are not to be had, a witness can still show that the file was read right.
+        stand_in = self.reference if self.exact.is_quantized and not self.judge.has_users_limits else None
+        for witness in self.witnesses:
+            for trial, actual in self._unwitnessed:
+                values = trial.expected if stand_in or actual is None else actual
+                witness.hear(self.judge, stand_in or self.exact, trial, outputs, values[: len(outputs)])
+            if self._doubtful and not self.findings.problems:
+                witness.look_deeper(self.judge, self._doubtful)
+            witness.sum_up(self.judge, is_final=False)
+        self._unwitnessed, self._doubtful = [], None
 
-    def run(self, samples: UserSamples | None) -> Outcome:
-        specs = specs_of(self.keras, self.trace)
-        weight_count = sum(array.size for array in self.trace.weights.values())
-        trials = synthetic_trials(specs, weight_count, self.board.seed, self._run_keras)
-        if self.image_scaling:
-            image = image_trial(self.keras.signature.inputs[0], self.image_scaling, self.board.seed)
-            trials.attempt(iter([image]), self._run_keras)
-        self.board.set_aside = trials.set_aside
-        if not self.may_be_chaotic:  # then Keras is seldom needed again, and one copy of the weights will do
-            self.keras.runner.release_weights()
-        for trial in trials.usable:
-            self._judge(trial)
-        self._look_deeper([trial for trial in trials.usable if trial.recipe])
-        synthetic_report = self.board.report() if trials.usable else None
-        record = None
-        if not self.board.problems and self.watched:
-            tensors = [(one.key, one.export, one.is_output) for one in self.watched]
-            record = replay.make_record(specs, tensors, [(trial, self.allowed[id(trial)]) for trial in trials.usable])
-        if samples:
-            self._judge_users(samples, trials)
-        if not self.board.trials and not self.board.problems:
-            raise K2smError(
-                f"No sample input is usable, so nothing was verified: {'; '.join(trials.set_aside)}.",
-                "Give valid samples with --inputs.",
+    def on_users_samples(self, samples: UserSamples) -> None:
+        if any(None in spec.shape[1:] for spec in self.reference.specs):
+            self.on_synthetic_inputs(like=samples.shapes)
+        recorded = None
+        if samples.recorded:
+            recorded = RecordedOutputs(self.judge, self.exact, len(samples.recorded), self.reference.writers_precision)
+        has_looked = bool(self.trials)
+        for trial, outputs in usable_batches(samples, self.reference.specs, self._run_reference, self.judge.board):
+            for witness in self.witnesses:
+                witness.announce(trial)
+            self._hear(trial)
+            if recorded:
+                recorded.hear(trial, outputs)
+            if not has_looked:
+                self._look_deeper([trial])
+                has_looked = True
+            self.hear_witnesses()
+        is_partly_compared = recorded and not recorded.is_complete and "python" not in self.findings.compared_with
+        if is_partly_compared and self.reference.other_readings and not self.findings.doubt:
+            self.findings.doubt = Gap(
+                "the file leaves a choice open, and --expected cannot settle it for a random output",
+                "Pass --python with the environment that trained the model, or make the choice with --assume.",
             )
-        if self.failed:
-            self._locate(self.failed)
-        return Outcome(self.board.report(), synthetic_report, record)
 
-    def _judge_users(self, samples: UserSamples, trials: TrialSet) -> None:
-        before = len(trials.usable)
-        for trial, recorded in samples.batches():
-            if trials.attempt(iter([trial]), self._run_keras):
-                self._judge(trial)
-                judge_recorded(self.exported, trial, recorded, self.tolerance, self.board)
-        if len(trials.usable) == before:
-            raise K2smError(f"None of the samples is usable: {trials.set_aside[-1]}.", "", str(samples.path))
-        if before == 0:
-            self._look_deeper(trials.usable)
+    def finish(self) -> None:
+        if not self.findings.batches:
+            reasons = "; ".join(self.findings.set_aside)
+            self.findings.doubt = Gap(
+                f"no sample input is usable, so nothing was verified ({reasons})", "Give valid samples with --inputs."
+            )
+        else:
+            for witness in self.witnesses:
+                witness.sum_up(self.judge, is_final=True)
+        if self._failure and self.locator:
+            self.locator.explain(self.findings, self._failure[0].inputs, self._failure[1])
+        if self.judge.failed_sources and not self._failure:  # the export is as k2sm meant it, so the reading is wrong
+            self.findings.worth_trying = list(self.reference.other_readings)
 
-    def _judge(self, trial: Trial) -> None:
-        self.board.trials.append(trial)
-        try:
-            actual = self._run_export(trial)
-        except RunError as error:
-            if not self.failed:
-                self.board.problems.append(f"The export fails on inputs of shape {trial.summary()['shapes']}: {error}")
-                self.failed = trial
+    def _hear(self, trial: Trial) -> None:
+        reference, values = self.reference, trial.expected[: len(self.watched)]
+        # Where rounding may grow, it is measured even if both sides agree: another TensorFlow replays the record.
+        always = reference.may_be_chaotic and trial.recipe is not None
+        expected = Expectation(reference.description, trial, self.watched, values, reference, always_gauged=always)
+        actual = self.judge.run(self.exact, trial, self.watched)
+        self._unwitnessed.append((trial, actual))
+        differences = None if actual is None else self.judge.hear(self.exact, expected, actual)
+        if actual is None or differences is None:
+            self._failure = self._failure or (trial, None)
             return
-        differences = [compare(want, got, self.tolerance) for want, got in zip(trial.expected, actual)]
-        fetches = [one.keras for one in self.watched]
-        self.keras.excuse_rounding(trial.inputs, fetches, differences, self.tolerance, always=self.may_be_chaotic)
-        self.allowed[id(trial)] = [difference.allowed for difference in differences]
-        for one, difference, want, got in zip(self.watched, differences, trial.expected, actual):
-            if one.is_output:
-                self.board.add(one.key, difference, want, got)
-            if not difference.passed:
-                self.board.fail(tensor_title(one.key, one.is_output), difference, trial.label)
-                self.failed, self.failed_output = self.failed or trial, self.failed_output or (one.key, difference)
-            elif one.is_output and difference.is_blurred(self.tolerance):
-                self.blurred = self.blurred or trial
-
-    def _run_export(self, trial: Trial) -> list[np.ndarray]:
-        if trial.encoded is None:
-            return self.exported.run(
-                trial.inputs, [one.export for one in self.watched] or [self.exported.signature.outputs[0].tensor]
-            )
-        image = self.exported.runner.graph.signatures[IMAGE_SIGNATURE]
-        tensors = {end.key: end.tensor for end in image.outputs}
-        fetches = [tensors[one.key] for one in self.watched if one.is_output]
-        return self.exported.runner.run(fetches, {image.inputs[0].tensor: trial.encoded})
+        for one, difference in zip(self.watched, differences):
+            if difference.failed:
+                self._failure = self._failure or (trial, (reference.layer_names.outputs[one.index], difference))
+            elif one.is_output and difference.explained > BLURRED * difference.spread:
+                self._blurred = self._blurred or trial
+        if self.exact is not self.candidate:
+            actual = self.judge.run(self.candidate, trial, self.watched)
+            if actual is None:
+                return
+            self.judge.hear(self.candidate, expected, actual)
+        if trial.recipe and all(one.passed for one, tensor in zip(differences, self.watched) if tensor.is_output):
+            limits = [max(one.allowed, one.explained) if np.isfinite(one.allowed) else 0.0 for one in differences]
+            # A replay holds a quantised export to its own values, once their distance from the model's is accepted.
+            is_own = self.candidate.is_quantized or self.judge.has_users_limits or any(one.ties for one in differences)
+            self.replayable.append(replace(expected, values=actual if is_own else values, limits=limits))
 
     def _look_deeper(self, trials: list[Trial]) -> None:
         """Compare the layers too wherever the outputs alone could pass by accident."""
-        if self.failed or not trials or self.tolerance.is_users:
+        if self._failure or not trials or self.judge.has_users_limits:
             return
         reasons = [
             f"'{one.key}' barely responds to its input"
             for index, one in enumerate(self.watched)
             if one.is_output and barely_responds([trial.expected[index] for trial in trials])
         ]
-        if self.blurred:
-            reasons.append(f"The model amplifies {self.tolerance.precision} rounding")
-        if self.unmatched:
+        if self._blurred:
+            reasons.append(f"The model amplifies {self.exact.precision} rounding")
+        has_unwatched = sum(one.is_output for one in self.watched) < len(self.judge.board.keys)
+        if has_unwatched:
             reasons.append("Some outputs are random")
         if not reasons:
             return
-        trial = self.blurred or max(trials, key=lambda one: one.label == "normal")
-        taps = self.layerwise.compare(trial.inputs, self.unmatched) if self.layerwise.is_exact or self.unmatched else []
-        compared = len(taps) + sum(not one.is_output for one in self.watched)
+        trial = self._blurred or max(trials, key=lambda one: one.label == "normal")
+        self._doubtful = self._blurred or max(reversed(trials), key=lambda one: one.label == "normal")  # the smaller
+        locator = self.locator
+        taps = locator.compare(trial.inputs) if locator and (locator.is_exact or has_unwatched) else []
         if not self.watched and not taps:
-            raise K2smError(
-                "Every output is random, and no layer of the export could be found, so nothing was verified."
+            self.findings.doubt = Gap(
+                "every output is random, and no layer of the export could be found, so nothing was verified",
+                "Convert the model with k2sm, whose exports name their layers.",
             )
-        self.board.note(f"{'; '.join(reasons)}, so {compared} tensors before the outputs were compared too.")
-        index = self.layerwise.first_diverging(taps)
+        compared = len(taps) + sum(not one.is_output for one in self.watched)
+        self.findings.note(f"{'; '.join(reasons)}, so {compared} tensors before the outputs were compared too.")
+        index = locator.first_diverging(taps) if locator else None
         if index is not None:
-            self.board.fail(f"Layer '{taps[index].layer.layer}'", taps[index].difference, trial.label)
-            self.failed = trial
-
-    def _locate(self, trial: Trial) -> None:
-        taps = self.layerwise.compare(trial.inputs, self.unmatched)
-        index = self.layerwise.first_diverging(taps)
-        if index is None:
-            if taps and self.failed_output:
-                key, difference = self.failed_output
-                name = dict(zip(self.board.keys, layer_names_of(self.trace).outputs))[key]
-                self.board.first_diverging_layer = name
-                before = [tap for tap in taps if tap.layer.layer != name][-_LAYERS_SHOWN:]
-                self.board.layers = [*(_row(tap.layer.layer, tap.difference) for tap in before), _row(name, difference)]
-                self.board.note("The layers before the output agree, so the fault is in its own layer or its wiring.")
-            return
-        self.board.first_diverging_layer, partner = self.layerwise.culprit(taps[index], trial.inputs)
-        if partner:
-            self.board.note(f"The export folds '{self.board.first_diverging_layer}' and '{partner}' into one op.")
-        around = taps[max(index - _LAYERS_SHOWN, 0) : index + _LAYERS_SHOWN + 1]
-        self.board.layers = [_row(tap.layer.layer, tap.difference) for tap in around]
-
-
-def _is_recurrent(trace: Trace) -> bool:
-    has_loop = any(node.op in ("Enter", "While", "StatelessWhile") for node in trace.graph_def.node)
-    return has_loop or any(_RECURRENT.search(layer.class_name) for layer in trace.layers)  # it may be unrolled
-
-
-def _row(layer: str, difference: Difference) -> dict[str, Any]:
-    error, relative = finite(difference.error), finite(difference.relative)
-    return {"layer": layer, "passed": difference.passed, "max_abs_error": error, "max_rel_error": relative}
+            self.judge.board.fail(f"Layer '{taps[index].layer.layer}'", taps[index].difference, trial.label)
+            self._failure = (trial, None)

@@ -1,35 +1,63 @@
-"""Verify an export before it is published. Needs TensorFlow."""
+"""Verify an export against the model that k2sm built, and the Kerases that were started. Needs TensorFlow."""
 
 from __future__ import annotations
 
+import contextlib
 from pathlib import Path
-from typing import Any
+from typing import Sequence
 
 from k2sm.build.trace import Trace
-from k2sm.check import replay
-from k2sm.check.verification import verify_export
+from k2sm.check.exports import Outcome, verify_export
+from k2sm.check.references import record
+from k2sm.check.references.keras import KerasWitness
+from k2sm.check.references.native import NativeKeras
+from k2sm.check.references.traced import TracedReference
+from k2sm.check.result import VerificationReport
 from k2sm.errors import MismatchError
 from k2sm.export import manifest
 from k2sm.export.keys import Keys
 from k2sm.export.manifest import Manifest
-from k2sm.export.reading import read_export
-from k2sm.options import ConvertOptions
+from k2sm.export.reading import Export, read_export
+from k2sm.options import ConvertOptions, SharedOptions
+
+
+def verify_traced(
+    traced: Trace, keys: Keys, export: Export, options: SharedOptions, kerases: Sequence[NativeKeras]
+) -> Outcome:
+    with contextlib.closing(TracedReference(traced, keys)) as build:
+        witnesses = [KerasWitness(one, build, {}) for one in kerases]
+        outcome = verify_export(build, export, options, witnesses)
+    outcome.report.require_decided()
+    return outcome
 
 
 def verify_staged(
-    traced: Trace, keys: Keys, staged: Path, recorded: Manifest, options: ConvertOptions, witnesses: list[Any]
-) -> tuple[Any, Any]:
+    traced: Trace,
+    keys: Keys,
+    staged: Path,
+    recorded: Manifest,
+    options: ConvertOptions,
+    witnesses: Sequence[NativeKeras],
+) -> tuple[VerificationReport, VerificationReport | None]:
     """Return the report, and the part of it that the manifest stores."""
     export = read_export(staged)
     export.recorded = recorded
-    outcome = verify_export(traced, keys, export, options, options.expected)
-    verification, stored_verification = outcome.report, outcome.synthetic_report
-    if not verification["passed"]:
+    outcome = verify_traced(traced, keys, export, options, witnesses)
+    if not outcome.report.passed:
         raise MismatchError(
             "The export's numbers differ from Keras's, so it was not kept.",
-            "If the difference is acceptable, pass --rtol or --atol; otherwise please report it.",
-            verification,
+            _remedy(outcome.report, options),
+            outcome.report.to_json(),
         )
     if outcome.record and staged.is_dir():
-        manifest.write_json(staged / replay.PATH, outcome.record)
-    return verification, stored_verification
+        manifest.write_json(staged / record.PATH, outcome.record)
+    return outcome.report, outcome.stored
+
+
+def _remedy(report: VerificationReport, options: ConvertOptions) -> str:
+    if report.findings.worth_trying:
+        return f"The file leaves choices open; try {' or '.join(report.findings.worth_trying)}."
+    if report.findings.quantized and not report.findings.first_diverging_layer:
+        milder = "Use --quantize float16" if options.quantize == "int8" else "Leave out --quantize"
+        return f"{milder}, or accept the difference with --rtol or --atol."
+    return "If the difference is acceptable, pass --rtol or --atol; otherwise please report it."

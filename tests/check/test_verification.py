@@ -7,7 +7,7 @@ import pytest
 import tensorflow as tf
 
 import k2sm
-from k2sm.check import replay
+from k2sm.check.references import record as replay
 from support import IS_REFERENCE, ROOT, SAMPLES, cli, contents, edit_export, edit_weight, normal, predict, saved
 
 tf1 = tf.compat.v1

@@ -1,4 +1,4 @@
-"""Run Keras's forward pass, or an export, on given inputs."""
+"""Run a TensorFlow graph. Only what TensorFlow itself refuses becomes a RunError."""
 
 from __future__ import annotations
 
@@ -7,9 +7,10 @@ from typing import Any, Mapping, Sequence
 import numpy as np
 import tensorflow as tf
 
+from k2sm.check.runnable import RunError
 from k2sm.graph.frozen import FrozenGraph
 from k2sm.graph.lowering import Rewrite, rewrite_nodes
-from k2sm.graph.nodes import Node, data_inputs
+from k2sm.graph.nodes import Node, data_inputs, tensor_name
 from k2sm.graph.session import open_session
 
 _SEEDED = {
@@ -20,10 +21,6 @@ _SEEDED = {
     "Multinomial": "StatelessMultinomial",
 }
 FIXABLE_RANDOM_OPS = frozenset(_SEEDED)
-
-
-class RunError(Exception):
-    """TensorFlow could not load the graph, or run it on these inputs."""
 
 
 def with_fixed_draws(graph: FrozenGraph) -> FrozenGraph:
@@ -40,19 +37,28 @@ def with_fixed_draws(graph: FrozenGraph) -> FrozenGraph:
     return rewrite_nodes(graph, _SEEDED, seed)
 
 
+def imported(graph_def: Any) -> Any:
+    """Have TensorFlow check a graph's nodes and edges, as its loaders do. This runs none of them."""
+    with tf.Graph().as_default() as graph:
+        try:
+            tf.import_graph_def(graph_def, name="")
+        except (tf.errors.OpError, ValueError) as error:  # ValueError is its word for an invalid graph
+            raise RunError(_first_sentence(error)) from error
+    return graph
+
+
 class Runner:
     """A session that is fed the graph's weights. `live_graph` saves importing a graph that is already built."""
 
     def __init__(self, graph: FrozenGraph, live_graph: Any = None, setup: Sequence[tuple[str, dict]] = ()) -> None:
         self.graph = graph
         seeded = with_fixed_draws(graph)
-        try:
-            self.session = open_session(live_graph if live_graph is not None and seeded is graph else seeded.graph_def)
-        except (tf.errors.OpError, ValueError) as error:
-            raise RunError(_first_sentence(error)) from error
+        self.session = open_session(
+            live_graph if live_graph is not None and seeded is graph else imported(seeded.graph_def)
+        )
         self._weights: dict[str, np.ndarray] = {}
         for node, feeds in setup:
-            self._run(node, {**self.weights, **feeds})
+            self._run(self._element(node), feeds)
 
     @property
     def weights(self) -> dict[str, np.ndarray]:
@@ -69,18 +75,40 @@ class Runner:
         self.release_weights()
 
     def tensor(self, name: str) -> Any:
-        return self.session.graph.get_tensor_by_name(name)
+        return self._element(tensor_name(name))
+
+    def _element(self, name: str) -> Any:
+        try:
+            return self.session.graph.as_graph_element(name)
+        except (KeyError, ValueError) as error:
+            raise RunError(f"the graph has no '{name}'") from error
 
     def run(self, fetches: Sequence[str], feeds: Mapping[str, np.ndarray]) -> list[np.ndarray]:
         """A feed may take a weight's place for this run."""
-        results = self._run(list(fetches), {**self.weights, **feeds})
+        tensors = [self.tensor(name) for name in fetches]
+        for tensor in tensors:
+            if not self.session.graph.is_fetchable(tensor):
+                raise RunError(f"'{tensor.name}' is inside a loop or a branch")
+        results = self._run(tensors, feeds)
         return [np.array(result, object) if isinstance(result, bytes) else np.asarray(result) for result in results]
 
     def _run(self, fetches: Any, feeds: Mapping[str, Any]) -> Any:
+        for name, value in feeds.items():
+            self._require_fit(self.tensor(name), np.asarray(value))
         try:
-            return self.session.run(fetches, feeds)
-        except (tf.errors.OpError, ValueError, KeyError, TypeError) as error:
+            return self.session.run(fetches, {**self.weights, **feeds})
+        except tf.errors.ResourceExhaustedError as error:
+            raise MemoryError(_first_sentence(error)) from error
+        except tf.errors.OpError as error:
             raise RunError(_first_sentence(error)) from error
+
+    def _require_fit(self, tensor: Any, value: np.ndarray) -> None:
+        if not self.session.graph.is_feedable(tensor):
+            raise RunError(f"'{tensor.name}' cannot be fed")
+        if (tensor.dtype == tf.string) != (value.dtype.kind in "OSU") or not tensor.shape.is_compatible_with(
+            value.shape
+        ):
+            raise RunError(f"'{tensor.name}' takes {tensor.dtype.name} {tensor.shape}, not {value.dtype} {value.shape}")
 
 
 def _first_sentence(error: Exception) -> str:

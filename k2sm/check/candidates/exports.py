@@ -1,0 +1,104 @@
+"""A SavedModel or a bare GraphDef as a candidate: choose a signature, and load it as a server would."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import replace
+from typing import Sequence
+
+import tensorflow as tf
+
+from k2sm.check.candidates.runner import Runner, imported
+from k2sm.check.candidates.safety import require_harmless, unknown_ops
+from k2sm.check.runnable import RunError
+from k2sm.check.sides import Side
+from k2sm.errors import UsageError
+from k2sm.export.reading import Export, MetaGraph
+from k2sm.export.variables import CHECKPOINT
+from k2sm.graph.capture import endpoint_of
+from k2sm.graph.frozen import FrozenGraph, Signature
+from k2sm.graph.inlining import inline_calls
+from k2sm.graph.nodes import ancestors, every_node, node_name
+from k2sm.options import DEFAULT_SIGNATURE, DEFAULT_TAG, IMAGE_SIGNATURE
+
+
+def choose(export: Export, tags: Sequence[str], signature: str | None) -> tuple[MetaGraph, str]:
+    """Pick the MetaGraph and the signature that were asked for, or else the default or only ones."""
+    candidates = [one for one in export.meta_graphs if set(one.tags) == set(tags or [DEFAULT_TAG])]
+    if not candidates and not tags and len(export.meta_graphs) == 1:
+        candidates = export.meta_graphs
+    if not candidates:
+        choices = "; ".join(",".join(one.tags) for one in export.meta_graphs)
+        raise UsageError(f"The export has MetaGraphs with these tags: {choices}.", "Choose one with --tags.")
+    names = list(candidates[0].graph.signatures)
+    options = export.recorded.options if export.recorded else None
+    if options and options.image_input and signature == IMAGE_SIGNATURE:
+        signature = None  # it is checked by way of the signature that it was made from
+    name = signature or (options and options.signature) or (names[0] if len(names) == 1 else DEFAULT_SIGNATURE)
+    if name not in names:
+        raise UsageError(
+            f"The export has these signatures: {', '.join(names) or 'none'}.", "Choose one with --signature."
+        )
+    return candidates[0], name
+
+
+def loadable_graph(export: Export, meta_graph: MetaGraph, signatures: dict[str, Signature]) -> FrozenGraph:
+    """The part of the graph that these signatures need, every node of which has been found harmless."""
+    graph = replace(meta_graph.graph, signatures=signatures)
+    roots = [end.tensor for one in signatures.values() for end in one.inputs + one.outputs]
+    roots += [name for name, _ in _setup(export, meta_graph)]
+    checkpoint_tensor = meta_graph.saver.filename_tensor_name if _has_checkpoint(export, meta_graph) else None
+    names = {node.name for node in graph.graph_def.node}
+    references = [*roots, *(reference for node in graph.graph_def.node for reference in node.input)]
+    missing = [reference for reference in references if node_name(reference) not in names]
+    if missing:
+        raise RunError(f"the graph refers to '{missing[0]}', which it does not hold")
+    # TensorFlow 2 exports keep their layers inside functions, where nothing can look at them.
+    graph = inline_calls(graph, keep_xla=True)
+    require_harmless(graph, roots, checkpoint_tensor)
+    needed = ancestors(graph.nodes(), roots)
+    if len(needed) < len(graph.graph_def.node) or graph.graph_def.library.function:
+        _require_loadable(meta_graph.graph)
+    kept = [node for name, node in graph.copied_nodes().items() if name in needed]
+    for node in kept:
+        node.device = ""
+        if "_class" in node.attr:  # it may name a node that is not needed
+            del node.attr["_class"]
+    return graph.with_nodes(kept, weights={name: array for name, array in graph.weights.items() if name in needed})
+
+
+def _require_loadable(graph: FrozenGraph) -> None:
+    """TensorFlow's loader checks every node, even one that no signature needs."""
+    unknown = unknown_ops(graph)
+    if unknown:
+        raise RunError(f"TensorFlow's loader refuses the op {', '.join(unknown[:5])}, which this TensorFlow lacks")
+    imported(graph.graph_def)
+
+
+def open_graph(export: Export, meta_graph: MetaGraph, graph: FrozenGraph) -> Runner:
+    """Restore the variables of a `loadable_graph`, then fill its tables."""
+    return Runner(graph, setup=_setup(export, meta_graph))
+
+
+def _has_checkpoint(export: Export, meta_graph: MetaGraph) -> bool:
+    return meta_graph.saver is not None and (export.path / f"{CHECKPOINT}.index").is_file()
+
+
+def _setup(export: Export, meta_graph: MetaGraph) -> list[tuple[str, dict]]:
+    setup: list[tuple[str, dict]] = [(name, {}) for name in meta_graph.graph.initializers]
+    if _has_checkpoint(export, meta_graph):
+        saver = meta_graph.saver
+        setup.insert(0, (saver.restore_op_name, {saver.filename_tensor_name: os.fsencode(export.path / CHECKPOINT)}))
+    return setup
+
+
+def side_of(export: Export, runner: Runner, signature: Signature) -> Side:
+    """k2sm's own exports compute in float32; for others the graph's types tell."""
+    ends = signature.outputs
+    outputs = [endpoint_of(end.key, runner.tensor(end.tensor)) if end.dtype == "unknown" else end for end in ends]
+    signature = Signature(signature.inputs, outputs)
+    if export.recorded:
+        return Side(runner, signature, is_quantized=bool(export.recorded.options.quantize))
+    types = {node.attr["T"].type for node in every_node(runner.graph.graph_def) if "T" in node.attr}
+    half = [dtype.name for dtype in (tf.bfloat16, tf.float16) if dtype.as_datatype_enum in types]
+    return Side(runner, signature, half[0] if half else "float32")
