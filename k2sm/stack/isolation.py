@@ -10,9 +10,12 @@ import gc
 import json
 import os
 import pickle
+import queue
 import signal
 import subprocess
 import sys
+import threading
+import time
 import traceback
 from pathlib import Path
 from typing import Any, Callable
@@ -26,6 +29,7 @@ _STALL_CPU_SECONDS = 2  # of the child's own, so neither a slow disk nor a busy 
 _STALL_SECONDS_ON_WINDOWS = 10
 _SPARE_BYTES = 2**30
 _SET_PARENT_DEATH_SIGNAL = 1
+_NO_CRASH_DIALOG = 2
 _STARTED = b"started\n"
 _CHILD = """
 import json, pickle, sys
@@ -61,7 +65,28 @@ def _spawned(trial: Trial, stdin: int | None) -> bytes:
     folders = json.dumps([str(Path(__file__).parents[2]), *(str(folder) for folder in sys.path if folder)])
     command = [sys.executable, "-I", "-c", _CHILD, folders, pickle.dumps(trial).hex()]
     given = subprocess.DEVNULL if stdin is None else stdin
-    return subprocess.run(command, stdin=given, stdout=subprocess.PIPE, stderr=subprocess.STDOUT).stdout
+    pieces: queue.Queue[bytes] = queue.Queue()
+    said = bytearray()
+    with subprocess.Popen(command, bufsize=0, stdin=given, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as child:
+        threading.Thread(target=_relay, args=(child.stdout, pieces), daemon=True).start()
+        try:
+            # On Windows a crashed process may linger, and no longer heed its own timer.
+            with contextlib.suppress(queue.Empty):
+                for piece in iter(lambda: pieces.get(timeout=_patience(said)), b""):
+                    said.extend(piece)
+        finally:
+            child.kill()
+    return bytes(said)
+
+
+def _relay(stream: Any, pieces: queue.Queue[bytes]) -> None:
+    for piece in iter(lambda: stream.read(4096), b""):
+        pieces.put(piece)
+    pieces.put(b"")
+
+
+def _patience(said: bytearray) -> float | None:
+    return _STALL_SECONDS_ON_WINDOWS if sys.platform == "win32" and _STARTED in said else None
 
 
 def _forked(trial: Trial, stdin: int | None) -> bytes:
@@ -106,7 +131,17 @@ def _confine() -> None:
 def _serve(trial: Trial, answers: int) -> None:
     # Both timers end the process without the interpreter's help.
     if sys.platform == "win32":
-        advance = functools.partial(faulthandler.dump_traceback_later, _STALL_SECONDS_ON_WINDOWS, exit=True)
+        ctypes.WinDLL("kernel32").SetErrorMode(_NO_CRASH_DIALOG)
+
+        last = 0.0
+
+        def advance() -> None:
+            nonlocal last
+            if time.monotonic() > last + 0.1:  # each new timer is a new thread
+                last = time.monotonic()
+                os.write(answers, b".")
+                faulthandler.dump_traceback_later(_STALL_SECONDS_ON_WINDOWS, exit=True)
+
     else:
         signal.signal(signal.SIGVTALRM, signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGVTALRM])

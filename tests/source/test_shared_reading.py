@@ -109,6 +109,7 @@ def endless_free_list(content):
 @pytest.mark.parametrize("damage", [zeroed_heap, tree_that_holds_itself, endless_free_list])
 def test_damage_that_traps_hdf5_is_reported(tmp_path, monkeypatch, damage):
     monkeypatch.setattr(isolation, "_STALL_CPU_SECONDS", 0.2)
+    monkeypatch.setattr(isolation, "_STALL_SECONDS_ON_WINDOWS", 2)
     content = bytearray(MODEL.read_bytes())
     damage(content)
     (tmp_path / "model.h5").write_bytes(content)
@@ -126,6 +127,7 @@ def test_a_large_file_may_take_longer_than_any_one_step(tmp_path, monkeypatch):
         assert len(arrays_of(tmp_path / "model.h5", files)) == 2500
 
 
+@pytest.mark.skipif(not isolation.FORKS, reason="only a fork copies another thread's locks")
 def test_threads_read_side_by_side():
     def total(_):
         with contextlib.ExitStack() as files:
