@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import gc
 import json
 import os
 import shutil
 import sys
+import tempfile
 import threading
 import traceback
-from typing import IO, NoReturn
+from pathlib import Path
+from typing import IO, Iterator, NoReturn
 
 from k2sm.errors import K2smError
 from k2sm.report.failure import failure_report
-from k2sm.stack import signals
+from k2sm.stack import signals, system
 
 
 def main() -> NoReturn:
@@ -39,7 +42,8 @@ def main() -> NoReturn:
         signals.stop_on_signals(last_words)
         from k2sm.cli.running import run  # only now, so that a signal is heeded during these imports too
 
-        code = run(sys.argv[1:], out, err, own_process=True, before_report=reporting.set)
+        with _own_temporary_folder():
+            code = run(sys.argv[1:], out, err, own_process=True, before_report=reporting.set)
     except BaseException:
         traceback.print_exc(file=err)
     finally:
@@ -47,6 +51,17 @@ def main() -> NoReturn:
             with contextlib.suppress(OSError, ValueError):
                 stream.flush()
         signals.leave(code)
+
+
+@contextlib.contextmanager
+def _own_temporary_folder() -> Iterator[None]:
+    """Gather all temporary files, the libraries' too: this process ends without the usual clearing up."""
+    with contextlib.ExitStack() as clean_up:
+        with contextlib.suppress(OSError):  # most jobs need none, and the others will say so
+            folder = Path(tempfile.mkdtemp(prefix="k2sm-"))
+            clean_up.enter_context(signals.finally_even_on_signal(functools.partial(system.remove_tree, folder)))
+            tempfile.tempdir = str(folder)
+        yield
 
 
 def _own_streams() -> tuple[IO[str], IO[str]]:

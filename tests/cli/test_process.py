@@ -15,7 +15,7 @@ from support import ROOT, SAMPLES, python
 MODEL = SAMPLES / "housing.h5"
 # Stands in for TensorFlow's import, inside a staging folder.
 BUSY = """
-import ctypes, os, pathlib, signal, sys, time
+import ctypes, os, pathlib, signal, sys, tempfile, time
 from k2sm import api, cli
 from k2sm.export import staging
 from k2sm.stack import signals
@@ -40,10 +40,11 @@ def keeping_the_interpreter():
 def job(path, **options):
     with staging.place_in(pathlib.Path(path)) as staged:
         staged.mkdir()
+        tempfile.mkdtemp()
         os.write(ready, b"!")
         globals()[busy]()
 
-ready, busy = int(sys.argv.pop()), sys.argv.pop()
+ready, busy, tempfile.tempdir = int(sys.argv.pop()), sys.argv.pop(), sys.argv[2]
 api.inspect, signals._GRACE_SECONDS = job, 1 if busy == "keeping_the_interpreter" else 60
 signal.signal(signal.SIGINT, signal.SIG_DFL)  # a shell starts background jobs with it ignored
 signal.signal(signal.SIGHUP, signal.SIG_DFL)
