@@ -21,12 +21,14 @@ class Writer:
     family: str
     version: tuple[int, ...]
     backend: str
+    names_backend: bool = True  # a `.keras` file of Keras 3 does not, and could be from any
 
     def __str__(self) -> str:
+        backend = f" on {self.backend}" if self.names_backend else ""
         if not self.version:
-            return f"{self.family} on {self.backend}"
+            return f"{self.family}{backend}"
         suffix = "-tf" if self.family == TF_KERAS and self.version < (2, 4) else ""
-        return f"{self.family.split()[0]} {'.'.join(map(str, self.version))}{suffix} on {self.backend}"
+        return f"{self.family.split()[0]} {'.'.join(map(str, self.version))}{suffix}{backend}"
 
     @property
     def is_standalone(self) -> bool:

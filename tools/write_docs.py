@@ -5,7 +5,8 @@ from pathlib import Path
 import click
 
 from k2sm.cli.commands import k2sm
-from k2sm.meaning.rules import RULES
+from k2sm.meaning.assumptions import QUESTIONS
+from k2sm.meaning.rules import GROUPS
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"
 
@@ -20,15 +21,28 @@ def commands_page():
 
 def rules_page():
     lines = [
-        "# Rules",
+        "# Rules and assumptions",
         "",
-        "The same config has meant different things in different releases of Keras. Each rule below restores what the",
-        "writer of a file meant. They apply in this order, on both stacks. A report lists those that changed a model.",
-        "",
-        "| Rule | What it knows |",
-        "|---|---|",
+        "The same config has meant different things in different releases of Keras. Each rule restores what the writer",
+        "of a file meant, and touches only Keras's own layers. They apply in this order, on both stacks, and a report",
+        "lists those that made a difference. A rule *departs* where the installed Keras's loader may compute something",
+        "else; only there is a disagreement with that loader [excused](verification.md).",
     ]
-    return "\n".join(lines + [f"| `{rule.name}` | {rule.about} |" for rule in RULES]) + "\n"
+    for title, rules in GROUPS.items():
+        lines += ["", f"## {title}", "", "| Rule | What it knows | Departs |", "|---|---|---|"]
+        lines += [f"| `{rule.name}` | {rule.about} | {rule.departs.value} |" for rule in rules]
+    lines += [
+        "",
+        "## Assumptions",
+        "",
+        "`--assume NAME=CHOICE` answers what a [file cannot say](support.md#what-a-file-cannot-say). A name with one",
+        "choice can only be confirmed.",
+        "",
+        "| Name | Choices | Question |",
+        "|---|---|---|",
+    ]
+    lines += [f"| `{name}` | {', '.join(one.choices)} | {one.about} |" for name, one in QUESTIONS.items()]
+    return "\n".join(lines) + "\n"
 
 
 PAGES = {"commands.md": commands_page, "rules.md": rules_page}

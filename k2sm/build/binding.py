@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from typing import Any
 
 from k2sm import stack
 from k2sm.arrays import LazyArray
 from k2sm.build.weights import Weight
 from k2sm.errors import K2smError
+from k2sm.names import ranked
 from k2sm.source.description import Layer
+from k2sm.source.named_weights import BY_NAME
 from k2sm.source.tree_weights import numbered_names
 
 _SAME_LAYER = "Check that the architecture, the weights and any custom layer come from the same model."
@@ -20,7 +22,7 @@ def bind(layer: Layer, built: Any) -> None:
     if any(_path(array)[-2:-1] == ["vars"] for array in layer.weights):
         pairs = _by_attribute(layer, built)
     else:
-        pairs = _in_order(layer, _weights(built), layer.weights)
+        pairs = _by_name(layer, _in_order(layer, _weights(built), layer.weights))
     for weight, array in pairs:
         shape = tuple(weight.shape.as_list())
         if shape != array.shape or array.dtype.kind not in "biuf":
@@ -64,6 +66,44 @@ def _in_order(layer: Layer, weights: list[Weight], arrays: list[LazyArray]) -> l
     return list(zip(weights, arrays))
 
 
+def _by_name(layer: Layer, in_order: list[tuple[Weight, LazyArray]]) -> list[tuple[Weight, LazyArray]]:
+    """Pair by name where both sides have the same names, since freezing a sublayer changes the order.
+
+    Where releases nest their scopes differently, the outermost sublayer and the weight's own name decide.
+    """
+    ours = _ranked_paths([f"{weight.op.name.rpartition('/')[0]}/{_role(weight.name)}" for weight, _ in in_order])
+    theirs = _ranked_paths([array.name.partition(":")[0] for _, array in in_order])
+    for shorten in (lambda path: path, lambda path: (path[0], path[-1])):
+        waiting = defaultdict(list)
+        for path, (_, array) in zip(theirs, in_order):
+            waiting[shorten(path)].append(array)
+        if Counter(map(shorten, ours)) != Counter(map(shorten, theirs)):
+            continue
+        pairs = [(weight, waiting[shorten(path)].pop(0)) for path, (weight, _) in zip(ours, in_order)]
+        if all(tuple(weight.shape.as_list()) == array.shape for weight, array in pairs):
+            if any(named is not placed for (_, named), (_, placed) in zip(pairs, in_order)):
+                layer.departures.append(BY_NAME)
+            return pairs
+    return in_order
+
+
+def _ranked_paths(names: list[str]) -> list[tuple[Any, ...]]:
+    """Drop the scopes that all names share, and replace automatic numbers, which differ between runs, by ranks."""
+    paths = [name.split("/") for name in names]
+    while paths and all(len(path) > 1 and path[0] == paths[0][0] for path in paths):
+        paths = [path[1:] for path in paths]
+    keys: list[tuple[Any, ...]] = [()] * len(paths)
+    for depth in range(max(map(len, paths), default=0)):
+        siblings = defaultdict(list)
+        for index, path in enumerate(paths):
+            if depth < len(path):
+                siblings[keys[index]].append(index)
+        for indices in siblings.values():
+            for index, part in zip(indices, ranked([paths[index][depth] for index in indices])):
+                keys[index] += (part,)
+    return keys
+
+
 def _by_attribute(layer: Layer, built: Any) -> list[tuple[Weight, LazyArray]]:
     by_owner = defaultdict(list)
     for array in sorted(layer.weights, key=lambda array: (len(array.name), array.name)):
@@ -87,7 +127,11 @@ def _by_attribute(layer: Layer, built: Any) -> list[tuple[Weight, LazyArray]]:
 def _member(owner: Any, step: str) -> Any:
     members = list(owner.values()) if isinstance(owner, dict) else owner
     if isinstance(members, (list, tuple)):
-        return dict(zip(numbered_names([type(member).__name__ for member in members]), members)).get(step)
+        return dict(zip(numbered_names(list(map(_saved_class, members))), members)).get(step)
     # Releases differ in which sublayers are private.
     spellings = (step, f"_{step}", step.lstrip("_"))
     return next((getattr(owner, name) for name in spellings if hasattr(owner, name)), None)
+
+
+def _saved_class(member: Any) -> str:
+    return "Container" if isinstance(member, (list, tuple, dict)) else type(member).__name__

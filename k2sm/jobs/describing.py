@@ -4,19 +4,23 @@ from __future__ import annotations
 
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import Any, Mapping
 
-from k2sm.code import check_code_layer, read_lambda
+from k2sm.code import read_lambda
 from k2sm.errors import K2smError
-from k2sm.jobs.preparing import lambda_names
-from k2sm.meaning import vocabulary
+from k2sm.jobs.preparing import missing_code
+from k2sm.meaning.assumptions import Assumptions
+from k2sm.meaning.era import Era
+from k2sm.meaning.gate import UserCode
 from k2sm.meaning.plan import make_plan
 from k2sm.source import wiring
 from k2sm.source.description import Layer, Source
 from k2sm.source.reader import WeightsOnly, read_source
 
 
-def describe_keras_file(path: Path, architecture: Path | None, files: ExitStack) -> dict[str, Any]:
+def describe_keras_file(
+    path: Path, architecture: Path | None, files: ExitStack, assume: Mapping[str, str] | None = None
+) -> dict[str, Any]:
     try:
         source = read_source(path, architecture, files)
     except WeightsOnly as error:
@@ -29,7 +33,7 @@ def describe_keras_file(path: Path, architecture: Path | None, files: ExitStack)
     ]
     outputs = [{"name": port.call.layer.name} for port in model.outputs]
     layers = [_layer(layer) for layer in model.layers]
-    return _report(str(source.writer), inputs, outputs, layers, **_outlook(source))
+    return _report(str(source.writer), inputs, outputs, layers, **_outlook(source, assume or {}))
 
 
 def _report(
@@ -68,25 +72,17 @@ def _layer(layer: Layer) -> dict[str, Any]:
     return entry
 
 
-def _outlook(source: Source) -> dict[str, Any]:
+def _outlook(source: Source, assume: Mapping[str, str]) -> dict[str, Any]:
     """Take the steps that `convert` takes before it imports TensorFlow, and collect their refusals."""
-    needs, rules, assumptions = [], [], source.assumptions
+    refusals, rules, user = [], [], UserCode()
     wiring.keep_needed(source.model)
+    era = Era.of(source, Assumptions(assume))
     try:
-        plan = make_plan(source)
-        rules, assumptions = plan.rules, plan.assumptions
+        rules = make_plan(source, era, user).rules
     except K2smError as error:
-        needs.append(_need(error))
-    try:
-        vocabulary.require_known(source.model, {}, lambda_names(source.model))
-    except K2smError as error:
-        needs.append(_need(error))
-    for layer in source.model.walk():
-        try:
-            check_code_layer(layer)
-        except K2smError as error:
-            needs.append(_need(error))
-    return {"needs": needs, "rules": rules, "assumptions": assumptions}
+        refusals.append(error)
+    refusals += missing_code(source.model, user, checks_lambdas=True)
+    return {"needs": list(map(_need, refusals)), "rules": rules, "assumptions": list(map(str, era.assumptions.made))}
 
 
 def _need(error: K2smError) -> dict[str, str]:

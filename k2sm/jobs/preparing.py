@@ -4,17 +4,21 @@ from __future__ import annotations
 
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Iterator
 
 from k2sm.code import check_code_layer, read_lambda
 from k2sm.errors import K2smError
 from k2sm.export.keys import signature_keys
-from k2sm.meaning import vocabulary
 from k2sm.meaning.assumptions import Assumptions
+from k2sm.meaning.era import Era
+from k2sm.meaning.gate import UserCode
+from k2sm.meaning.origins import missing_names
 from k2sm.meaning.plan import Plan, make_plan, set_input_shapes
 from k2sm.options import SharedOptions
 from k2sm.source import wiring
-from k2sm.source.description import Model, Source
+from k2sm.source.description import Model, Origin, Source
 from k2sm.source.reader import read_source
+from k2sm.usercode.loader import load_custom_objects
 
 
 def read(path: Path, options: SharedOptions, files: ExitStack) -> Source:
@@ -22,6 +26,7 @@ def read(path: Path, options: SharedOptions, files: ExitStack) -> Source:
 
 
 def prepare(source: Source, options: SharedOptions) -> Plan:
+    """With custom objects this imports TensorFlow, since they say whose each layer is."""
     model = source.model
     if options.output_layer:
         wiring.cut(model, options.output_layer)
@@ -29,21 +34,32 @@ def prepare(source: Source, options: SharedOptions) -> Plan:
     names = [call.layer.name for call in model.inputs]
     keys = signature_keys("input", names, [], options.input_key[: len(names)])
     set_input_shapes(model, keys, options.input_shape, options.batch_size)
-    plan = make_plan(source, Assumptions(options.assume, has_witness=bool(options.expected or options.python)))
-    if not options.custom_objects:
-        vocabulary.require_known(model, {}, lambda_names(model) if not options.trust_code else [])
-        for layer in model.walk():
-            if not (options.trust_code and layer.class_name == "Lambda"):
-                check_code_layer(layer)
+    era = Era.of(source, Assumptions(options.assume, has_witness=bool(options.expected or options.python)))
+    user = load_custom_objects(options.custom_objects, era) if options.custom_objects else UserCode()
+    plan = make_plan(source, era, user)
+    for refusal in missing_code(model, user, checks_lambdas=not options.custom_objects and not options.trust_code):
+        raise refusal
     return plan
 
 
-def lambda_names(model: Model) -> list[str]:
-    """The functions and globals that Lambda layers name and the file does not hold."""
-    names = []
-    for layer in model.walk():
+def missing_code(model: Model, user: UserCode, checks_lambdas: bool) -> Iterator[K2smError]:
+    """Yield each refusal for want of code. Lambdas that the user may replace or trust are judged as they are built."""
+    coded = [layer for layer in model.walk() if layer.origin is Origin.CODE and checks_lambdas]
+    refusals = []
+    try:
+        missing = set(missing_names(model, user))
+    except K2smError as error:
+        missing = set()
+        refusals.append(error)
+    for layer in coded:
         try:
-            names += read_lambda(layer.config).missing_names if layer.class_name == "Lambda" else []
-        except K2smError:  # it is refused by name afterwards
-            continue
-    return names
+            check_code_layer(layer)
+            missing.update(read_lambda(layer.config).missing_names if layer.kind == "Lambda" else [])
+        except K2smError as error:
+            refusals.append(error)
+    if missing:
+        yield K2smError(
+            f"The model uses code that is not in the file: {', '.join(sorted(missing))}.",
+            "Pass the Python file or module that defines these names with --custom-objects.",
+        )
+    yield from refusals

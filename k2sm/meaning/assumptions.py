@@ -18,6 +18,10 @@ QUESTIONS = {
     "keras-version": Question("The Keras of a file that records no version", ("as-config",)),
     "tensorflow": Question("The major version of the writer's TensorFlow", ("1", "2")),
     "data-format": Question("The writer's default image data format", ("channels_last", "channels_first")),
+    "namesakes": Question("Whose a layer or function is that both Keras and the user define", ("user", "keras")),
+    "weight-order": Question(
+        "How a nested model's weights pair with layers whose automatic names are from another run", ("saved", "numbers")
+    ),
     "loop-variable": Question(
         "Whether Lambdas made in a loop all saw their variable's last value, or each its own", ("last", "counted")
     ),

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Sequence
 
 from k2sm.meaning.assumptions import Assumptions
-from k2sm.source.description import Layer, Model
+from k2sm.source.description import Layer, Source
 from k2sm.source.topology import dtype_name
 from k2sm.writers import KERAS1, KERAS3, STANDALONE, TF_KERAS, Writer
 
@@ -28,10 +28,15 @@ class Era:
     shown_tensorflow: int | None = None
     shown_data_formats: frozenset[str] = frozenset()
     has_half_layers: bool = False
+    architecture_writer: Writer | None = None
 
     @classmethod
-    def of(cls, writer: Writer, model: Model, assumptions: Assumptions) -> Era:
-        layers = model.walk()
+    def of(cls, source: Source, assumptions: Assumptions) -> Era:
+        writer, layers = source.writer, source.model.walk()
+        for name, guess, reason in source.guesses:
+            choice = assumptions.assume(name, guess, reason)
+            writer = replace(writer, backend=choice) if name == "backend" else writer
+        described = source.architecture_writer or writer
         # Older files record their float type nowhere but in their weights.
         floats = {weight.dtype.name for layer in layers for weight in layer.weights if weight.dtype.kind == "f"}
         formats = {str(layer.config.get("data_format") or layer.config.get("dim_ordering")) for layer in layers}
@@ -39,9 +44,10 @@ class Era:
             writer,
             assumptions,
             "float64" if floats == {"float64"} else "float32",
-            tensorflow_shown_by(layers) if writer.family == TF_KERAS else None,
+            tensorflow_shown_by(layers) if described.family == TF_KERAS else None,
             frozenset({DATA_FORMATS.get(one, one) for one in formats} & set(DATA_FORMATS.values())),
             any(not one.is_operation and dtype_name(one.config.get("dtype")) in HALF_PRECISION for one in layers),
+            source.architecture_writer,
         )
 
     @property
@@ -64,21 +70,28 @@ class Era:
             return 2
         if family == KERAS1 or self.is_theano or self.version < _ON_BOTH_TENSORFLOWS[family]:
             return 1
-        return int(self.assumptions.given.get("tensorflow", 0)) or self.shown_tensorflow
+        shown = self.shown_tensorflow if self.architecture_writer in (None, self.writer) else None
+        return int(self.assumptions.given.get("tensorflow", 0)) or shown
 
     def tensorflow_for(self, what: str) -> int:
         """The same, for something that cannot be converted without it."""
         cause = f"The meaning of {what} differs between TensorFlow 1 and 2, and {self.writer} ran on both."
         return self.tensorflow or int(self.assumptions.doubt("tensorflow", "2", cause))
 
+    @property
+    def data_format(self) -> str:
+        """The default in the writer's keras.json, which is not in the file: as in its layers, or as Keras came."""
+        shown = list(self.shown_data_formats)
+        default = shown[0] if len(shown) == 1 else DATA_FORMATS["th" if self.standalone_before(1, 1) else "tf"]
+        return self.assumptions.given.get("data-format", default)
+
     def data_format_for(self, what: str) -> str:
-        """The default in the writer's keras.json, which is not in the file."""
-        if len(self.shown_data_formats) == 1:
-            (choice,), reason = self.shown_data_formats, "as in the model's layers"
-        else:
-            choice, reason = DATA_FORMATS["th" if self.standalone_before(1, 1) else "tf"], "as its Keras came"
-        text = f"{what} depends on the writer's default data format, which is taken as {choice}, {reason}."
-        return self.assumptions.assume("data-format", choice, text)
+        """The same, for something that depends on it."""
+        reason = (
+            "as in the model's other layers" if len(self.shown_data_formats) == 1 else "the default of that release"
+        )
+        text = f"{what} depends on the writer's image data format; it is taken as {self.data_format}, {reason}."
+        return self.assumptions.assume("data-format", self.data_format, text)
 
     def passes_training(self, what: str) -> bool:
         """Whether predict() gave training=False to code whose own default is another."""

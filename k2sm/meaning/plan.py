@@ -1,41 +1,76 @@
-"""All that is decided about a model before TensorFlow is imported."""
+"""All that is decided about a model before any layer is built."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Mapping, Sequence
+from typing import Iterator, Mapping, Sequence
 
 from k2sm import stack
 from k2sm.errors import K2smError, UsageError
-from k2sm.meaning.assumptions import Assumptions
+from k2sm.meaning.assumptions import Assumption
 from k2sm.meaning.era import Era
-from k2sm.meaning.rules import apply_rules
-from k2sm.meaning.rules.rule import Context
-from k2sm.source.description import Model, Source
+from k2sm.meaning.gate import UserCode
+from k2sm.meaning.origins import decide_origins
+from k2sm.meaning.rules import RULES, apply_rules
+from k2sm.meaning.rules.context import Context
+from k2sm.meaning.settings import require_plain_settings
+from k2sm.source.description import Layer, Model, Source
+from k2sm.writers import KERAS3, STANDALONE, TF_KERAS, Writer
 
 Shape = Sequence["int | None"]
 
 
 @dataclass
 class Plan:
-    """A description that `kit` can build as it stands."""
+    """A description that `kit` can build as it stands. Building may add to its assumptions, notes and departures."""
 
     source: Source
     kit: stack.Kit
     era: Era
-    floatx: str
+    user: UserCode
     rules: list[str]
-    assumptions: list[str]
-    behaviours: list[str]
+    notes: list[str]
+    behaviours: dict[str, str]  # names in k2sm.stack.behaviours, by the rule that asks for each
+
+    @property
+    def assumptions(self) -> list[Assumption]:
+        return self.era.assumptions.made
+
+    @property
+    def departures(self) -> dict[str, list[str]]:
+        """By each layer's path, the rules for which the installed Keras's loader may compute something else there."""
+        found = {path: _departures(layer) for path, layer in _by_path(self.source.model, "", [])}
+        return {path: rules for path, rules in found.items() if rules}
+
+    def note_sublayers(self, layer: Layer, kinds: set[str]) -> None:
+        """List the rules whose patches reach the Keras layers that a custom layer has made."""
+        for rule in RULES:
+            if rule.name in self.behaviours and kinds.intersection(rule.layers):
+                self.rules += [] if rule.name in self.rules else [rule.name]
+                rule.note_departure([layer], _era_of(self.kit, self.era.writer))
 
 
-def make_plan(source: Source, given: Assumptions | None = None) -> Plan:
-    """Apply the writer's rules to the source's model, in place."""
-    era = Era.of(source.writer, source.model, given or Assumptions())
-    context = Context(source.writer, stack.kit_for(source.writer), source.model, era.floatx)
-    rules = apply_rules(context)
-    for call in source.model.inputs:
-        layer = call.layer
+def _by_path(model: Model, prefix: str, around: list[Layer]) -> Iterator[tuple[str, list[Layer]]]:
+    """Yield each listed layer's path with the models around it, itself and all inside it."""
+    for layer in dict.fromkeys(call.layer for call in model.calls):
+        if layer.model and not layer.model.is_one_layer:
+            yield from _by_path(layer.model, f"{prefix}{layer.name}/", [*around, layer])
+        else:
+            yield prefix + layer.name, [*around, *layer.walk()]
+
+
+def _departures(layers: list[Layer]) -> list[str]:
+    return list(dict.fromkeys(name for layer in layers for name in layer.departures))
+
+
+def make_plan(source: Source, era: Era, user: UserCode) -> Plan:
+    """Decide whose each layer is, then apply the writer's rules to the source's model, in place."""
+    decide_origins(source.model, era, user)
+    kit = stack.kit_for(era.writer)
+    require_plain_settings(source.model)
+    context = Context(source.model, era, kit, user)
+    rules = apply_rules(context, _era_of(kit, era.writer))
+    for layer in (call.layer for call in source.model.inputs):
         if layer.config["shape"] is None:
             raise K2smError(
                 f"The file does not record the shape of the input '{layer.name}'.",
@@ -46,9 +81,18 @@ def make_plan(source: Source, given: Assumptions | None = None) -> Plan:
                 f"The input '{layer.name}' is sparse or ragged, and a signature takes dense tensors only.",
                 "Save the model with a dense input.",
             )
-        layer.config["dtype"] = layer.config["dtype"] or context.floatx
-    assumptions = source.assumptions + context.assumptions
-    return Plan(source, context.kit, era, context.floatx, rules, assumptions, sorted(context.behaviours))
+        layer.config["dtype"] = layer.config["dtype"] or era.floatx
+    return Plan(source, kit, era, user, rules, context.notes, context.behaviours)
+
+
+def _era_of(kit: stack.Kit, writer: Writer) -> Era:
+    """The installed Keras, as if it were a writer."""
+    versions = stack.versions()
+    if stack.is_reference_stack():
+        release = (STANDALONE, (2, 3, 1)) if writer.is_standalone else (TF_KERAS, (2, 2, 4))
+        return Era(Writer(*release, "tensorflow"), shown_tensorflow=1)
+    family, package = (KERAS3, "keras") if writer.family == KERAS3 else (TF_KERAS, "tensorflow")
+    return Era(Writer(family, tuple(map(int, versions[package].split(".")[:2])), "tensorflow"))
 
 
 def set_input_shapes(model: Model, keys: Sequence[str], shapes: Mapping[str, Shape], batch_size: int | None) -> None:

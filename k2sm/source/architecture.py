@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
+import base64
 import json
 from pathlib import Path
 from typing import Any
 
 from k2sm.errors import K2smError
 from k2sm.source import limits
+from k2sm.source.description import ConfigError
 
-
-def damaged_config(detail: object) -> K2smError:
-    return K2smError(f"The model's config is damaged ({detail}).", "Save the model again, or fetch a fresh copy.")
+damaged_config = ConfigError
 
 
 def read_architecture(path: Path) -> Any:
@@ -32,7 +32,7 @@ def read_architecture(path: Path) -> Any:
         # People often pass the text of to_json() through json.dump() once more.
         config = parse_json(config) if isinstance(config, str) and config.startswith("{") else config
         if not isinstance(config, dict):
-            raise damaged_config("it is not a Keras architecture")
+            raise ConfigError("it is not a Keras architecture")
     except K2smError as error:
         error.file = str(path)
         raise
@@ -44,9 +44,17 @@ def parse_json(content: str | bytes) -> Any:
     try:
         return _decode(json.loads(content))
     except RecursionError:
-        raise damaged_config("it is nested too deeply") from None
+        raise ConfigError("it is nested too deeply") from None
     except (ValueError, KeyError, TypeError) as error:
-        raise damaged_config(error) from error
+        raise ConfigError(error) from error
+
+
+def marshalled_code(text: str) -> bytes:
+    """A saved function's bytes, or none where they cannot be decoded. Raw code has a zero byte, and base64 has not."""
+    try:
+        return text.encode("raw_unicode_escape") if "\0" in text else base64.b64decode(text)
+    except ValueError:
+        return b""
 
 
 def _decode(config: Any) -> Any:

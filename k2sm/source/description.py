@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import enum
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Callable, Iterator
+from typing import Any, Callable, Dict, Iterator, Mapping
 
 from k2sm.arrays import LazyArray
+from k2sm.errors import K2smError
 from k2sm.writers import Writer
 
 # A stateful RNN's state, which the caller carries, and whether the saved layer also returned it.
@@ -14,9 +16,54 @@ HIDDEN_STATE = "hidden"
 RETURNED_STATE = "returned"
 
 
-@dataclass(eq=False)
+ACTIVATION_KEYS = ("activation", "recurrent_activation", "inner_activation")
+INPUT_KEYS = ("batch_input_shape", "batch_shape", "input_dtype")  # by which a first layer declares the input
+
+
+class Origin(enum.Enum):
+    """Whose a layer is. `meaning.origins` decides it once, before any rule."""
+
+    KERAS = "one of the writer's own layers"
+    CODE = "a Lambda or an op, whose function the file holds or names"
+    USER = "a class that the user has to supply"
+    MODEL = "a nested model"
+
+
+class ConfigError(K2smError):
+    """A config that no Keras writes."""
+
+    def __init__(self, detail: object) -> None:
+        super().__init__(f"The model's config is damaged ({detail}).", "Save the model again, or fetch a fresh copy.")
+
+
+class Config(Dict[str, Any]):
+    """A layer's settings. A key that is not there is the file's fault, where any other KeyError is k2sm's."""
+
+    def __init__(self, values: Mapping[str, Any], owner: str) -> None:
+        super().__init__(values)
+        self.owner = owner
+
+    def __missing__(self, key: str) -> Any:
+        raise ConfigError(f"layer '{self.owner}' lacks `{key}`")
+
+    def take(self, key: str) -> Any:
+        value = self[key]
+        del self[key]
+        return value
+
+    def drop(self, *keys: str) -> None:
+        for key in keys:
+            self.pop(key, None)
+
+    def reset(self, **values: Any) -> None:
+        self.clear()
+        self.update(values)
+
+
 class Layer:
     """A layer, a nested model (`model` is set) or a Keras 3 operation.
+
+    `class_name`, `module` and `saved` stay as the file has them. Rules change `config` and `weights`.
 
     Layers that a config holds, such as a wrapper's `layer` or an RNN's `cell`, are taken out of
     `config` and kept in `inner` under the same key. Their weights stay with the outer layer, in
@@ -25,22 +72,28 @@ class Layer:
     Weights from a `.keras` or `.weights.h5` file are named by attribute path, as in `cell/vars/0`.
     """
 
-    name: str
-    class_name: str
-    config: dict[str, Any]
-    weights: list[LazyArray] = field(default_factory=list)
-    inner: dict[str, Any] = field(default_factory=dict)  # a Layer or a list of them
-    model: Model | None = None
-    is_operation: bool = False
-    assets: dict[str, bytes] = field(default_factory=dict)  # files that a `.keras` archive holds for it
-    carried_state: str | None = None
-    saved_class: str | None = None  # None for a layer that a rule made
-    channel_axis: int | None = None  # where the channels are outside a layer that is built for channels_last
+    def __init__(self, name: str, class_name: str, config: Mapping[str, Any], is_operation: bool = False) -> None:
+        self.name = name
+        self.class_name = class_name
+        self.module: str | None = None  # empty where the file says that the class has none
+        self.registered_name: str | None = None
+        self.saved = config
+        self.config = Config(config, name)
+        self.inner = Config({}, name)  # each a Layer or a list of them
+        self.model: Model | None = None
+        self.is_operation = is_operation
+        self.is_implied = False  # an input that the file does not list as a layer
+        self.weights: list[LazyArray] = []
+        self.renumbered_weights: list[LazyArray] | None = None  # where automatic names speak against the order
+        self.assets: dict[str, bytes] = {}  # files that a `.keras` archive holds for it
 
-    @property
-    def has_saved_class(self) -> bool:
-        """Whether the file names this class, so that it is Keras's or the user's, and not a rule's choice."""
-        return self.class_name.rpartition(">")[2] == (self.saved_class or "").rpartition(">")[2]
+        self.origin = Origin.KERAS
+        self.kind = class_name  # which of Keras's layers it is read as; empty for any other
+        self.stand_in: str | None = None  # k2sm's own class, built in its place
+        self.shortcut: str | None = None  # the same, but for the export alone, so that verification judges it
+        self.departures: list[str] = []  # why the installed Keras's loader may compute something else here
+        self.carried_state: str | None = None
+        self.channel_axis: int | None = None  # where the channels are outside a layer that is built for channels_last
 
     def inner_layers(self) -> list[Layer]:
         return [one for held in self.inner.values() for one in (held if isinstance(held, list) else [held])]
@@ -99,11 +152,19 @@ class Source:
     path: Path
     writer: Writer
     model: Model
-    assumptions: list[str] = field(default_factory=list)
+    config: Any = None  # all of it, as saved
+    guesses: list[tuple[str, str, str]] = field(default_factory=list)  # about the writer: name, choice and reason
+    architecture_writer: Writer | None = None  # where the architecture is a file of its own that names one
+
+
+def is_keras_module(module: str) -> bool:
+    return module.partition(".")[0] in ("keras", "tf_keras")
 
 
 def input_call(name: str, shape: Any = None, dtype: str | None = None) -> Call:
-    return Call(Layer(name, "InputLayer", {"shape": None if shape is None else tuple(shape), "dtype": dtype}))
+    layer = Layer(name, "InputLayer", {"shape": None if shape is None else tuple(shape), "dtype": dtype})
+    layer.is_implied = True
+    return Call(layer)
 
 
 def leaves(nested: Any) -> list[Any]:

@@ -4,15 +4,19 @@ from __future__ import annotations
 
 import re
 from dataclasses import replace
-from typing import Any, Iterator
+from typing import Any, Dict, Iterator, List
 
 from k2sm.arrays import LazyArray
 from k2sm.errors import K2smError
+from k2sm.names import ranked, split_number
 from k2sm.source.description import Layer, Model
 from k2sm.source.hdf5 import Hdf5File, name_list
 from k2sm.source.weight_counts import roles_fit, weight_counts
 
 SAME_MODEL = "Check that the weights and the architecture come from the same model."
+BY_NAME = "weights_by_name"  # a departure from Keras's loader, which goes by order
+
+Shares = Dict[Layer, List[LazyArray]]
 
 
 def read_groups(file: Hdf5File, root: Any) -> dict[str, list[LazyArray]]:
@@ -38,20 +42,37 @@ def assign(model: Model, groups: dict[str, list[LazyArray]]) -> None:
         by_name[name].is_operation = False
     if set(filled) <= set(by_name) and set(by_name) - set(groups) <= _weightless_names(model):
         owners = [by_name[name] for name in filled]
+        for layer, in_order in zip(owners, (one for one in model.layers if one.name in filled)):
+            if layer is not in_order:
+                _note_departure(layer)
     else:
-        # Keras goes by order, so an architecture from another run, with other automatic names, is fine.
-        owners = [layer for layer in model.layers if any(weight_counts(one) != (0, 0) for one in _leaves(layer))]
-        if len(owners) != len(filled):
-            strangers = [name for name in filled if name not in by_name]
-            lacking = [layer.name for layer in owners if layer.name not in filled]
-            if strangers:
-                raise K2smError(f"The file has weights for layer '{strangers[0]}', which the model lacks.", SAME_MODEL)
-            raise K2smError(f"The file has no weights for layer '{lacking[0]}'.", SAME_MODEL)
+        owners = _owners_in_order(model, list(filled))
     for layer, weights in zip(owners, filled.values()):
         if list(_leaves(layer)) == [layer]:
             layer.weights = weights
         else:
             _split(layer, weights)
+
+
+def _owners_in_order(model: Model, saved_names: list[str]) -> list[Layer]:
+    """Keras goes by order, so an architecture from another run, with other automatic names, is fine."""
+    counts = {layer: {weight_counts(one) for one in _leaves(layer)} - {(0, 0)} for layer in model.layers}
+    owners = [layer for layer in model.layers if counts[layer]]
+    if len(owners) > len(saved_names):  # some layer of an unknown class has no weights, and its name tells which
+        stems = {split_number(name)[0] for name in saved_names}
+        owners = [layer for layer in owners if counts[layer] != {None} or split_number(layer.name)[0] in stems]
+    if len(owners) == len(saved_names):
+        return owners
+    strangers = [name for name in saved_names if name not in {layer.name for layer in model.layers}]
+    if strangers:
+        raise K2smError(f"The file has weights for layer '{strangers[0]}', which the model lacks.", SAME_MODEL)
+    lacking = [layer.name for layer in model.layers if counts[layer] and layer.name not in saved_names]
+    raise K2smError(f"The file has no weights for layer '{(lacking or saved_names)[0]}'.", SAME_MODEL)
+
+
+def _note_departure(layer: Layer) -> None:
+    for leaf in _leaves(layer):
+        leaf.departures.append(BY_NAME)
 
 
 def _weightless_names(model: Model) -> set[str]:
@@ -81,19 +102,39 @@ def _split(nested: Layer, weights: list[LazyArray]) -> None:
     """
     trainable = dict(_leaves_with_trainable(nested, True))
     candidates = [leaf for leaf in trainable if weight_counts(leaf) != (0, 0)]
-    for shares in (
-        _by_name(candidates, weights),
-        _by_order(candidates, weights, trainable),
-        _by_order(candidates, weights, None),
-    ):
-        if shares is not None and all(_fits(leaf, shares[leaf]) for leaf in candidates):
-            for leaf in candidates:
-                leaf.weights = shares[leaf]
-            return
-    raise K2smError(
-        f"The {len(weights)} weights of the nested model '{nested.name}' fit its layers neither by name nor by order.",
-        SAME_MODEL,
-    )
+
+    def fitting(shares: Shares | None) -> Shares | None:
+        return shares if shares and all(_fits(leaf, shares[leaf]) for leaf in shares) else None
+
+    by_name = _by_name(list(trainable), weights)
+    as_keras = fitting(_by_order(candidates, weights, trainable))
+    # Names that contradict a layer's count stand last: the layer is then a user's own of that class name.
+    shares = fitting(by_name) or as_keras or fitting(_by_order(candidates, weights, None)) or by_name
+    if shares is None:
+        raise K2smError(
+            f"The {len(weights)} weights of the nested model '{nested.name}' fit its layers neither by name "
+            "nor by order.",
+            SAME_MODEL,
+        )
+    renumbered = None if shares is by_name else fitting(_by_rank_of_number(candidates, weights))
+    for leaf, share in shares.items():
+        leaf.weights = share
+        if share and share != (as_keras or {}).get(leaf):
+            _note_departure(leaf)
+        if renumbered and renumbered[leaf] != share:
+            leaf.renumbered_weights = renumbered[leaf]
+
+
+def _by_rank_of_number(leaves: list[Layer], weights: list[LazyArray]) -> Shares | None:
+    """Pair automatic names from two runs: dense_1 and dense_2 in one are dense_4 and dense_5 in the other."""
+    scopes = [weight.name.rpartition("/")[0].rpartition("/")[2] for weight in weights]
+    owners = dict(zip(ranked([leaf.name for leaf in leaves]), leaves))
+    if set(ranked(scopes)) != set(owners) or len(owners) < len(leaves):
+        return None
+    shares: Shares = {leaf: [] for leaf in leaves}
+    for scope, weight in zip(ranked(scopes), weights):
+        shares[owners[scope]].append(weight)
+    return shares
 
 
 def _fits(leaf: Layer, weights: list[LazyArray]) -> bool:
@@ -101,7 +142,7 @@ def _fits(leaf: Layer, weights: list[LazyArray]) -> bool:
     return (counts is None or sum(counts) == len(weights)) and roles_fit(leaf, weights)
 
 
-def _by_name(leaves: list[Layer], weights: list[LazyArray]) -> dict[Layer, list[LazyArray]] | None:
+def _by_name(leaves: list[Layer], weights: list[LazyArray]) -> Shares | None:
     named: dict[str, list[Layer]] = {}
     for leaf in leaves:
         named.setdefault(leaf.name, []).append(leaf)
@@ -109,7 +150,7 @@ def _by_name(leaves: list[Layer], weights: list[LazyArray]) -> dict[Layer, list[
         for inner in leaf.inner_layers():
             for prefix in ("", "forward_", "backward_"):
                 named.setdefault(prefix + inner.name, [leaf])
-    shares: dict[Layer, list[LazyArray]] = {leaf: [] for leaf in leaves}
+    shares: Shares = {leaf: [] for leaf in leaves}
     for weight in weights:
         owner = next((name for name in _owner_names(weight.name) if name in named), None)
         if owner is None:
@@ -130,10 +171,12 @@ def _owner_names(weight_name: str) -> Iterator[str]:
         yield "_".join(words[:end])
 
 
-def _by_order(
-    leaves: list[Layer], weights: list[LazyArray], trainable: dict[Layer, bool] | None
-) -> dict[Layer, list[LazyArray]] | None:
-    """Split with trainable weights first or, without `trainable`, layer by layer."""
+def _by_order(leaves: list[Layer], weights: list[LazyArray], trainable: dict[Layer, bool] | None) -> Shares | None:
+    """Split with trainable weights first or, without `trainable`, layer by layer.
+
+    A frozen Dense and then a BatchNormalization save gamma, beta, kernel, bias, mean, variance. So `first` is
+    [norm, norm], `last` is [dense, dense, norm, norm], and each weight goes to the layer at its place.
+    """
     known = {leaf: weight_counts(leaf) for leaf in leaves}
     counts = {leaf: count or (_count_by_scope(leaf, weights), 0) for leaf, count in known.items()}
     unknown = [leaf for leaf, count in known.items() if count is None]
@@ -144,10 +187,10 @@ def _by_order(
         return None
     first, last = [], []
     for leaf, (learned, statistics) in counts.items():
-        in_front = learned + statistics if trainable is None else learned * trainable[leaf]
+        in_front = learned + statistics if trainable is None else learned if trainable[leaf] else 0
         first += [leaf] * in_front
         last += [leaf] * (learned + statistics - in_front)
-    shares: dict[Layer, list[LazyArray]] = {leaf: [] for leaf in leaves}
+    shares: Shares = {leaf: [] for leaf in leaves}
     for leaf, weight in zip(first + last, weights):
         shares[leaf].append(weight)
     return shares

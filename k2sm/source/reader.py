@@ -9,8 +9,8 @@ from typing import Any
 from k2sm.arrays import LazyArray
 from k2sm.errors import K2smError
 from k2sm.source import named_weights, sniff, tree_weights
-from k2sm.source.architecture import damaged_config, parse_json, read_architecture
-from k2sm.source.description import Source
+from k2sm.source.architecture import parse_json, read_architecture
+from k2sm.source.description import ConfigError, Source
 from k2sm.source.hdf5 import Hdf5File, text
 from k2sm.source.topology import read_model
 from k2sm.source.writer import identify
@@ -40,17 +40,21 @@ def read_source(path: Path, architecture: Path | None = None, files: ExitStack |
             "Give the .h5 or .keras file that model.save() wrote; `k2sm inspect` reads exports.",
         )
     config = read_architecture(architecture) if architecture else None
-    if kind == sniff.HDF5:
-        return _read_hdf5(path, config, files)
+    source = (_read_hdf5 if kind == sniff.HDF5 else _read_archive)(path, config, files)
+    if config and isinstance(config.get("keras_version"), str):
+        source.architecture_writer, _ = identify(config["keras_version"], source.writer.backend, config, [])
+    return source
 
+
+def _read_archive(path: Path, config: Any, files: ExitStack) -> Source:
     from k2sm.source.archive import read_archive  # zipfile is slow to import
 
     archive = read_archive(path, files)
     config = config or archive.config
-    writer, assumptions = identify(archive.keras_version, None, config, [])
+    writer, guesses = identify(archive.keras_version, None, config, [])
     model = read_model(config, writer)
     tree_weights.assign(model, archive.arrays, archive.assets)
-    return Source(path, writer, model, assumptions)
+    return Source(path, writer, model, config, guesses)
 
 
 def _read_hdf5(path: Path, config: Any, files: ExitStack) -> Source:
@@ -75,15 +79,15 @@ def _read_hdf5(path: Path, config: Any, files: ExitStack) -> Source:
         saved = attributes["model_config"]
         config = parse_json(saved if isinstance(saved, (str, bytes)) else str(saved))
     if not isinstance(config, dict):
-        raise damaged_config("it is not a Keras architecture")
+        raise ConfigError("it is not a Keras architecture")
     names = [weight.name for weights in groups.values() for weight in weights]
-    writer, assumptions = identify(recorded("keras_version"), recorded("backend"), config, names)
+    writer, guesses = identify(recorded("keras_version"), recorded("backend"), config, names)
     model = read_model(config, writer)
     if is_named:
         named_weights.assign(model, groups)
     else:
         tree_weights.assign(model, file.arrays, {})
-    return Source(path, writer, model, assumptions)
+    return Source(path, writer, model, config, guesses)
 
 
 def _parameters(file: Hdf5File, groups: dict[str, list[LazyArray]]) -> dict[str, int]:

@@ -7,14 +7,22 @@ from typing import Any, NamedTuple
 
 from k2sm.errors import K2smError
 from k2sm.source import limits
-from k2sm.source.architecture import damaged_config
-from k2sm.source.description import Call, Layer, Model, Port, input_call, leaves, map_leaves
+from k2sm.source.description import (
+    ACTIVATION_KEYS,
+    Call,
+    ConfigError,
+    Layer,
+    Model,
+    Port,
+    input_call,
+    leaves,
+    map_leaves,
+)
 from k2sm.source.wiring import in_order
 from k2sm.writers import KERAS3, Writer
 
-_INNER_KEYS = ("layer", "backward_layer", "cell", "cells")
+_INNER_KEYS = ("layer", "backward_layer", "cell", "cells", *ACTIVATION_KEYS)
 _KEEPS_LIST_OF_ONE = ("TFOpLambda", "SlicingOpLambda", "InstanceProperty", "InstanceMethod", "ClassMethod")
-_PUBLIC_NAMES = {"GroupedQueryAttention": "GroupQueryAttention"}
 _CONSTANT_INPUT = "_CONSTANT_VALUE"
 
 
@@ -29,15 +37,21 @@ class _History(NamedTuple):
 class _Pending:
     """A `_History` among a call's arguments, where a tuple would be taken for a container."""
 
-    def __init__(self, layer: str, node: int, index: int) -> None:
-        self.history = _History(layer, int(node), int(index))
+    def __init__(self, saved: Any) -> None:
+        if not _is_history(saved) or not isinstance(saved[2], int):
+            raise ConfigError("a tensor is not given by layer, node and index")
+        self.history = _History(*saved[:3])
+
+
+def _field(entry: Any, key: str, kinds: Any, required: bool = True) -> Any:
+    value = entry.get(key) if isinstance(entry, dict) else None
+    if not isinstance(value, kinds) and (required or value is not None):
+        raise ConfigError(f"`{key}` is missing, or is not what Keras writes")
+    return value
 
 
 def read_model(config: Any, writer: Writer) -> Model:
-    try:
-        model = _Reader(writer).layer(config).model
-    except (LookupError, TypeError, AttributeError, ValueError) as error:
-        raise damaged_config(f"{type(error).__name__}: {error}") from error
+    model = _Reader(writer).layer(config).model
     if model is None:
         raise K2smError(
             f"The model is a subclass ({config['class_name']}), so its layers are in its code and not in the file.",
@@ -68,7 +82,7 @@ class _Reader:
 
     def layer(self, entry: dict[str, Any]) -> Layer:
         """Read one layer; one that several nested models share is read once."""
-        identity = entry.get("shared_object_id")
+        identity = _field(entry, "shared_object_id", (int, str), required=False)
         if identity in self.shared:
             return self.shared[identity]
         layer = self._new_layer(entry)
@@ -77,27 +91,27 @@ class _Reader:
         return layer
 
     def _new_layer(self, entry: dict[str, Any]) -> Layer:
-        class_name, config = str(entry["class_name"]), entry["config"]
+        class_name, config = _field(entry, "class_name", str), _field(entry, "config", (dict, list))
         if isinstance(config, list):  # a Sequential up to keras 2.2.2
             config = {"layers": config}
-        config = dict(config)
-        class_name = _PUBLIC_NAMES.get(class_name, class_name)
         layer = Layer(str(entry.get("name") or config.get("name") or class_name.lower()), class_name, config)
-        layer.saved_class = class_name
-        if "input_layers" in config:
+        layer.module = str(entry["module"] or "") if "module" in entry else None
+        layer.registered_name = _field(entry, "registered_name", str, required=False)
+        if "layers" in config and "input_layers" in config:
             layer.model = self._functional(layer.name, config)
-        elif class_name == "Sequential" or (class_name == "Pipeline" and self.is_keras3):
-            layer.model = self._sequential(layer.name, config, entry.get("build_config") or {})
+        elif class_name == "Sequential" or (class_name == "Pipeline" and self.is_keras3 and "layers" in config):
+            layer.model = self._sequential(layer.name, config, _field(entry, "build_config", dict, False) or {})
         elif class_name == "InputLayer":
             return _input_of(layer, layer.name).layer
         if layer.model:
-            layer.config = {"trainable": config.get("trainable", True)}
+            layer.config.reset(trainable=config.get("trainable", True))
             return layer
         for key in _INNER_KEYS:
-            if _is_entry(config.get(key)):
-                layer.inner[key] = self.layer(config.pop(key))
-            elif key == "cells" and config.get(key) and all(map(_is_entry, config[key])):
-                layer.inner[key] = [self.layer(cell) for cell in config.pop(key)]
+            held = config.get(key)
+            if _is_layer_entry(held):
+                layer.inner[key] = self.layer(layer.config.take(key))
+            elif key == "cells" and held and isinstance(held, (list, tuple)) and all(map(_is_layer_entry, held)):
+                layer.inner[key] = [self.layer(cell) for cell in layer.config.take(key)]
         if self.is_keras3:
             # An .h5 file records no module, but every layer there says whether it is trainable.
             module = entry.get("module")
@@ -105,14 +119,18 @@ class _Reader:
             layer.is_operation = str(module).startswith("keras.src.ops") or (is_bare and "inbound_nodes" in entry)
         return layer
 
+    def _layers(self, config: dict[str, Any]) -> list[Layer]:
+        return [self.layer(entry) for entry in _field(config, "layers", (list, tuple))]
+
     def _sequential(self, name: str, config: dict[str, Any], build_config: dict[str, Any]) -> Model:
-        layers = [self.layer(entry) for entry in config["layers"]]
+        layers = self._layers(config)
         if not layers:
             raise K2smError(f"The model '{name}' has no layers.", "Save it again once it is built.")
         first = layers[0]
         if first.class_name == "Merge" and "layers" in first.config:
             # Keras 1: the model starts with whole models, whose layers it counts as its own.
-            branches = [self.layer(entry) for entry in first.config.pop("layers")]
+            branches = self._layers(first.config)
+            first.config.drop("layers")
             parts = [branch.model or _chain(branch.name, [branch], _input_of(branch)) for branch in branches]
             return _merged(name, parts, layers)
         start = Call(first) if first.class_name == "InputLayer" else _input_of(first)
@@ -122,17 +140,17 @@ class _Reader:
         return _chain(name, layers, start)
 
     def _functional(self, name: str, config: dict[str, Any]) -> Model:
-        layers = [self.layer(entry) for entry in config["layers"]]
+        layers = self._layers(config)
         names = [str(entry.get("name") or layer.name) for entry, layer in zip(config["layers"], layers)]
         known = set(names)
         if len(known) < len(names):
-            raise damaged_config("two layers have the same name")
+            raise ConfigError("two layers have the same name")
         calls: dict[str, list[Call]] = {}
         for entry, layer, layer_name in zip(config["layers"], layers, names):
-            nodes = entry.get("inbound_nodes") or []
+            nodes = _field(entry, "inbound_nodes", (list, tuple), required=False) or []
             is_input = layer.class_name == "InputLayer"
             calls[layer_name] = [Call(layer)] if is_input else [_call(layer, node, known) for node in nodes]
-        inputs, outputs = _endpoints(config["input_layers"]), _endpoints(config["output_layers"])
+        inputs, outputs = _endpoints(config["input_layers"]), _endpoints(config.get("output_layers"))
         if self.is_keras3:
             # Keras 3 counts a nested model's nodes from 1 among the outputs, and from 0 elsewhere.
             nested = {n for n, entry in zip(names, config["layers"]) if "input_layers" in entry["config"]}
@@ -147,13 +165,18 @@ class _Reader:
             )
         input_calls = [ports[history].call for history in inputs]
         if any(call.layer.class_name != "InputLayer" for call in input_calls):
-            raise damaged_config("an input of the model is not an InputLayer")
+            raise ConfigError("an input of the model is not an InputLayer")
         ordered = [call for call in in_order(every_call) if call.layer.class_name != "InputLayer"]
         return Model(name, layers, input_calls, ordered, [ports[history] for history in outputs])
 
 
-def _is_entry(value: Any) -> bool:
+def is_entry(value: Any) -> bool:
+    """Whether a value is an object as Keras serialises one."""
     return isinstance(value, dict) and "class_name" in value and "config" in value
+
+
+def _is_layer_entry(value: Any) -> bool:
+    return is_entry(value) and value["class_name"] not in ("function", "__lambda__")
 
 
 def _input_of(layer: Layer, name: str | None = None) -> Call:
@@ -163,25 +186,28 @@ def _input_of(layer: Layer, name: str | None = None) -> Call:
         return input_call(f"{layer.name}_input", declared["shape"], declared["dtype"])
     # A wrapper can leave the declaration to the layer inside it.
     for config in (one.config for one in _with_inner(layer)):
-        shape = config.get("batch_input_shape") or config.get("batch_shape")
+        shape = _field(config, "batch_shape" if "batch_shape" in config else "batch_input_shape", (list, tuple), False)
         if shape:
             break
     else:
         config = layer.config
-    dtype = config.get("input_dtype") or config.get("dtype")
+    if not all(size is None or isinstance(size, int) for size in shape or ()):
+        raise ConfigError(f"the input shape of layer '{layer.name}' is not made of sizes")
+    # Keras 1 writes `input_dtype` beside the shape. Where `dtype` is there too, the key is some layer's own.
+    dtype = config.get("dtype") or config.get("input_dtype")
     call = input_call(name or f"{layer.name}_input", shape, dtype_name(dtype))
     call.layer.config.update({key: True for key in ("sparse", "ragged") if layer.config.get(key)})
-    call.layer.saved_class = layer.class_name if layer.class_name == "InputLayer" else None
+    call.layer.is_implied = layer.class_name != "InputLayer"
     return call
 
 
 def dtype_name(dtype: Any) -> str | None:
     """The name of a dtype or of a dtype policy, which a config gives as a string or as an object."""
     if isinstance(dtype, dict):
-        config = dtype["config"]
+        config = _field(dtype, "config", dict)
         if "mode" in config:  # of quantisation
-            return f"{config['mode']}_from_{config['source_name']}"
-        return str(config.get("name") or dtype["class_name"])
+            return f"{config['mode']}_from_{config.get('source_name')}"
+        return str(config.get("name") or dtype.get("class_name"))
     return None if dtype is None else str(dtype)
 
 
@@ -228,37 +254,37 @@ def _is_history(value: Any) -> bool:
 
 def _endpoints(value: Any) -> list[_History]:
     if _is_history(value):
-        return [_Pending(*value[:3]).history]
-    items = [value[key] for key in sorted(value)] if isinstance(value, dict) else list(value)
-    if isinstance(value, str) or not items:
-        raise damaged_config("the model lists no inputs or no outputs")
+        return [_Pending(value).history]
+    items = [value[key] for key in sorted(value)] if isinstance(value, dict) else value
+    if not isinstance(items, (list, tuple)) or not items:
+        raise ConfigError("the model lists no inputs or no outputs")
     return [history for item in items for history in _endpoints(item)]
 
 
 def _call(layer: Layer, node: Any, layer_names: set[str]) -> Call:
     def argument(value: Any) -> Any:
         if isinstance(value, dict) and value.get("class_name") == "__keras_tensor__":
-            return _Pending(*value["config"]["keras_history"])
+            return _Pending(_field(value.get("config"), "keras_history", (list, tuple)))
         if _is_history(value) and len(value) == 3 and value[0] in layer_names:
-            return _Pending(*value)
+            return _Pending(value)
         if isinstance(value, dict):
             return {key: argument(item) for key, item in value.items()}
         return type(value)(map(argument, value)) if isinstance(value, (list, tuple)) else value
 
     if isinstance(node, dict) and set(node) == {"args", "kwargs"}:
-        return Call(layer, list(argument(node["args"])), argument(node["kwargs"]))
+        return Call(layer, list(argument(_field(node, "args", (list, tuple)))), argument(_field(node, "kwargs", dict)))
 
     # Before Keras 3, a node is the first argument, and each of its tensors repeats the other arguments.
     kwargs: dict[str, Any] = {}
 
     def first_argument(value: Any) -> Any:
         if _is_history(value):
-            kwargs.update(argument(value[3] or {}) if len(value) == 4 else {})
-            return value[2] if value[0] == _CONSTANT_INPUT else _Pending(*value[:3])
+            kwargs.update(argument(value[3]) if len(value) == 4 and isinstance(value[3], dict) else {})
+            return value[2] if value[0] == _CONSTANT_INPUT else _Pending(value)
         if isinstance(value, dict):
             return {key: first_argument(item) for key, item in value.items()}
         if not isinstance(value, (list, tuple)):
-            raise damaged_config(f"the inputs of layer '{layer.name}' are not tensors")
+            raise ConfigError(f"the inputs of layer '{layer.name}' are not tensors")
         return [first_argument(item) for item in value]
 
     first = first_argument(node)
@@ -286,5 +312,5 @@ def _ports(histories: list[_History], calls: dict[str, list[Call]]) -> dict[_His
         elif min(numbers) >= 0 and max(numbers) < len(saved):
             call_of.update({(name, number): saved[number] for number in numbers})
         else:
-            raise damaged_config(f"it uses a call of layer '{name}' that it does not hold")
+            raise ConfigError(f"it uses a call of layer '{name}' that it does not hold")
     return {history: Port(call_of[history.layer, history.node], history.output) for history in histories}

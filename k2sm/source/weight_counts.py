@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from k2sm.arrays import LazyArray
-from k2sm.source.description import Layer
+from k2sm.source.description import Layer, is_keras_module
 
 _WEIGHTLESS = re.compile(
     r"InputLayer|Activation|ActivityRegularization|(Leaky|Thresholded)?ReLU|ELU|Softmax|Masking|Identity"
@@ -27,9 +27,11 @@ def weight_counts(layer: Layer) -> tuple[int, int] | None:
     name, config = layer.class_name, layer.config
     bias = bool(config.get("use_bias", config.get("bias", True)))
     affine = bool(config.get("scale", True)) + bool(config.get("center", True))
+    if layer.module is not None and not is_keras_module(layer.module):
+        return None
     if layer.is_operation or _WEIGHTLESS.fullmatch(name):
         return 0, 0
-    if config.get("lora_rank") or isinstance(config.get("activation"), dict) or "backward_layer" in layer.inner:
+    if config.get("lora_rank") or set(layer.inner) - {"layer"}:
         return None
     if _KERNEL_AND_BIAS.fullmatch(name):
         return 1 + bias, 0

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import copy
 import difflib
 from dataclasses import replace
 from typing import Sequence
 
 from k2sm.errors import UsageError
-from k2sm.source.architecture import damaged_config
-from k2sm.source.description import Call, Model, Port
+from k2sm.source.description import Call, ConfigError, Model, Port
 
 
 def in_order(wanted: Sequence[Call]) -> list[Call]:
@@ -22,7 +22,7 @@ def in_order(wanted: Sequence[Call]) -> list[Call]:
         if not waiting:
             done[stack.pop()] = None
         elif call in entered:
-            raise damaged_config(f"layer '{call.layer.name}' feeds itself")
+            raise ConfigError(f"layer '{call.layer.name}' feeds itself")
         else:
             entered.add(call)
             stack.extend(reversed(waiting))
@@ -37,7 +37,7 @@ def keep_needed(model: Model) -> None:
     model.calls = [call for call in in_order([*filter(is_needed, model.calls), *needed]) if call not in inputs]
     for call in model.calls:
         if call.layer.class_name == "InputLayer":
-            raise damaged_config(f"'{call.layer.name}' is used, but is not among the model's inputs")
+            raise ConfigError(f"'{call.layer.name}' is used, but is not among the model's inputs")
     model.layers = list(dict.fromkeys(call.layer for call in model.inputs + model.calls))
     for layer in model.layers:
         for nested in (layer, *layer.inner_layers()):
@@ -70,7 +70,8 @@ def _output_of(model: Model, name: str) -> Port:
     for call in reversed(outer):
         # A copy of the nested model ends at the wanted layer; other outputs may need the original.
         assert call.layer.model
-        shortened = replace(call.layer, model=replace(call.layer.model, outputs=[port]))
+        shortened = copy.copy(call.layer)
+        shortened.model = replace(call.layer.model, outputs=[port])
         port = Port(replace(call, layer=shortened), None)
     return port
 

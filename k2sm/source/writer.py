@@ -14,23 +14,23 @@ _KERAS1_KEYS = {"output_dim", "nb_filter", "input_dtype"}
 
 def identify(
     version: str | None, backend: str | None, config: Any, weight_names: Iterable[str]
-) -> tuple[Writer, list[str]]:
-    """Return the writer, and what had to be assumed about it."""
-    assumptions = []
+) -> tuple[Writer, list[tuple[str, str, str]]]:
+    """Return the writer, and what had to be guessed about it: each question's name, the answer and the reason."""
+    guesses = []
     numbers = tuple(int(number) for number in re.findall(r"\d+", version or "")[:3])
     family = _family(version, numbers) if version and numbers else _family_by_config(config)
     if not numbers:
-        assumptions.append(f"The file records no Keras version; its config is that of {family}.")
+        reason = f"The file records no Keras version; its config is that of {family}."
+        guesses.append(("keras-version", "as-config", reason))
     if not backend and family == KERAS1:
         # TensorFlow names a variable after its tensor; Theano does not.
         names = list(weight_names)
         backend = "theano" if names and not any(name.endswith(":0") for name in names) else "tensorflow"
         evidence = "the weight names are those of" if names else "with no weights to go by, it is taken to be"
-        assumptions.append(f"Keras 1 records no backend; {evidence} {backend}.")
-    backend = backend or "tensorflow"
-    if family == STANDALONE and backend not in ("tensorflow", "theano"):
-        assumptions.append(f"The backend {backend} is taken to compute as TensorFlow does.")
-    return Writer(family, numbers, backend), assumptions
+        guesses.append(("backend", backend, f"Keras 1 records no backend; {evidence} {backend}."))
+    if family == STANDALONE and backend not in (None, "", "tensorflow", "theano"):
+        guesses.append(("backend", "tensorflow", f"The backend {backend} is taken to compute as TensorFlow does."))
+    return Writer(family, numbers, backend or "tensorflow", bool(backend) or family != KERAS3), guesses
 
 
 def _family(version: str, numbers: tuple[int, ...]) -> str:

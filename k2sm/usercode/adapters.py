@@ -11,8 +11,9 @@ from typing import Any, Callable, Iterator, Sequence
 import tensorflow as tf
 
 from k2sm import stack
-from k2sm.usercode.era_names import is_standalone, new_weight
-from k2sm.writers import KERAS1, KERAS3, Writer
+from k2sm.meaning.era import Era
+from k2sm.usercode.era_names import new_weight
+from k2sm.writers import KERAS3
 
 _ADD_WEIGHT_ORDERS = {
     "keras 1": ("shape", "initializer", "name", "trainable", "regularizer", "constraint"),
@@ -21,36 +22,37 @@ _ADD_WEIGHT_ORDERS = {
 _SHAPE_METHODS = ("compute_output_shape", "get_output_shape_for")
 
 
-def adapt(modules: Sequence[ModuleType], writer: Writer, reads_value: bool) -> None:
+def adapt(modules: Sequence[ModuleType], era: Era, reads_value: bool) -> None:
     """Change, in place, the layer classes that these modules define."""
+    writer = era.writer
     if writer.family == KERAS3:
         return
     names = {module.__name__ for module in modules}
     defined = {id(one): one for module in modules for one in vars(module).values() if isinstance(one, type)}
-    old_shapes = reads_value and writer.version <= (2, 3, 1)
+    old_shapes = reads_value and era.tensorflow != 2
     for cls in defined.values():
         if cls.__module__ not in names or not hasattr(cls, "add_weight"):
             continue
-        if is_standalone(writer):
-            _give_old_interface(cls, names, writer)
-        if is_standalone(writer) or old_shapes:
-            _wrap_methods(cls, is_standalone(writer), old_shapes)
+        if writer.is_standalone:
+            _give_old_interface(cls, names, era)
+        if writer.is_standalone or old_shapes:
+            _wrap_methods(cls, writer.is_standalone, old_shapes)
 
 
-def _give_old_interface(cls: Any, own_modules: set[str], writer: Writer) -> None:
+def _give_old_interface(cls: Any, own_modules: set[str], era: Era) -> None:
     if any(base.__module__ in own_modules and hasattr(base, "add_weight") for base in cls.__bases__):
         return
     members: dict[str, Any] = {"add_weight": _add_weight}
     if "get_output_shape_for" in vars(cls):
         members["compute_output_shape"] = lambda layer, input_shape: layer.get_output_shape_for(input_shape)
     bases = {base.__name__ for base in cls.__bases__ if hasattr(base, "add_weight")}
-    if bases == {"Wrapper"} and writer.version < (2, 3):
+    if bases == {"Wrapper"} and era.standalone_before(2, 3):
         members.update(_WEIGHTS_OF_WRAPPED)
     if bases == {"Layer"}:
-        if writer.version < (2, 3):
+        if era.standalone_before(2, 3):
             members.update(_UNTRACKED)
         members["supports_masking"] = _SUPPORTS_MASKING
-        if writer.family == KERAS1:
+        if era.standalone_before(2):
             members["add_updates"] = lambda *args: None
             members["regularizers"], members["constraints"] = [], {}
     for name, member in members.items():

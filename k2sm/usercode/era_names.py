@@ -12,23 +12,18 @@ import tensorflow as tf
 from k2sm.code.evaluate.dialect import Dialect
 from k2sm.code.evaluate.keras_names import Backend
 from k2sm.errors import K2smError
-from k2sm.meaning.plan import Plan
+from k2sm.meaning.era import DATA_FORMATS, Era
 from k2sm.stack import Kit
-from k2sm.writers import KERAS1, KERAS3, STANDALONE, Writer
+from k2sm.writers import KERAS1, KERAS3, Writer
 
 # Backend functions whose meaning has changed, which Lambda layers need in their writer's version too.
 _CHANGED_FUNCTIONS = ("batch_dot", "resize_images")
 _CHANGED_IN_STANDALONE = ("l2_normalize", "tile", "binary_crossentropy", "categorical_crossentropy")
 _THEANO_DIFFERS = "Theano computed it differently"
-_ORDERINGS = {"th": "channels_first", "tf": "channels_last", "default": None}
 _KERAS1_ARGUMENTS = {"border_mode": "padding", "filter_dilation": "dilation_rate", "dim": "axis", "std": "stddev"}
 _KERAS1_INITIALIZERS = """glorot_normal glorot_uniform he_normal he_uniform identity lecun_uniform normal one
     orthogonal uniform zero"""
 _KERAS1_REGULARIZERS = "l1 l2 l1l2 activity_l1 activity_l2 activity_l1l2 get"
-
-
-def is_standalone(writer: Writer) -> bool:
-    return writer.family in (KERAS1, STANDALONE)
 
 
 def unavailable(name: str, reason: str) -> type:
@@ -40,15 +35,15 @@ def unavailable(name: str, reason: str) -> type:
     return type(name.rpartition(".")[2], (), {"__new__": refuse})
 
 
-def names_of_era(dialect: Dialect, plan: Plan, registered: dict[str, Any]) -> dict[str, Any]:
+def names_of_era(dialect: Dialect, registered: dict[str, Any]) -> dict[str, Any]:
     """Return what takes precedence over the building Keras, by its package under `keras`."""
     kit, writer, registry = dialect.kit, dialect.writer, _registry(registered)
-    names = {"utils": dict(registry), "saving": registry, "layers": {}, "backend": _image_format(plan)}
+    names = {"utils": dict(registry), "saving": registry, "layers": {}, "backend": _image_format(dialect.era)}
     if writer.family != KERAS3:
         names["layers"].update(_recurrent_layers(dialect))
-        changed = _CHANGED_FUNCTIONS + (_CHANGED_IN_STANDALONE if is_standalone(writer) else ())
+        changed = _CHANGED_FUNCTIONS + (_CHANGED_IN_STANDALONE if writer.is_standalone else ())
         names["backend"].update({name: getattr(Backend(dialect), name) for name in changed})
-    if is_standalone(writer):
+    if writer.is_standalone:
         names["layers"].update(_layers(dialect))
         names["backend"].update(_backend(kit, writer))
     if writer.family == KERAS1:
@@ -73,15 +68,9 @@ def _registry(registered: dict[str, Any]) -> dict[str, Any]:
     return {"get_custom_objects": lambda: registered, "register_keras_serializable": register_keras_serializable}
 
 
-def _image_format(plan: Plan) -> dict[str, Any]:
-    """The writer's keras.json is not in the file, so the model's own layers have to tell."""
-
+def _image_format(era: Era) -> dict[str, Any]:
     def image_data_format() -> str:
-        moved = [layer.channel_axis for layer in plan.source.model.walk()]
-        name = "channels_first" if any(axis and axis < 0 for axis in moved) else "channels_last"
-        text = f"Custom code asks for the writer's image data format, which is taken as {name}, as in the other layers."
-        plan.assumptions += [text] if text not in plan.assumptions else []
-        return name
+        return era.data_format_for("Custom code")
 
     def image_dim_ordering() -> str:
         return "th" if image_data_format() == "channels_first" else "tf"
@@ -90,14 +79,19 @@ def _image_format(plan: Plan) -> dict[str, Any]:
 
 
 def _recurrent_layers(dialect: Dialect) -> dict[str, Any]:
-    """Their defaults changed with Keras 2.3 and with TensorFlow 2. None stands for one that cannot be known."""
-    has_sigmoid = resets_after = None if dialect.era.tensorflow is None else dialect.era.tensorflow == 2
-    if is_standalone(dialect.writer):
-        has_sigmoid, resets_after = dialect.writer.version >= (2, 3), False
-    gate = {"recurrent_activation": {True: "sigmoid", False: "hard_sigmoid", None: None}[has_sigmoid]}
+    """Their defaults changed with Keras 2.3 and with TensorFlow 2."""
+    era = dialect.era
+
+    def default(key: str) -> Any:
+        if era.writer.is_standalone:
+            has_sigmoid, resets_after = not era.standalone_before(2, 3), False
+        else:
+            has_sigmoid = resets_after = era.tensorflow_for(f"an RNN that custom code makes without {key}") == 2
+        return resets_after if key == "reset_after" else "sigmoid" if has_sigmoid else "hard_sigmoid"
+
     return {
-        name: _with_defaults(getattr(dialect.kit.keras.layers, name), {**gate, **more})
-        for kind, more in (("LSTM", {}), ("GRU", {"reset_after": resets_after}))
+        name: _with_defaults(getattr(dialect.kit.keras.layers, name), ["recurrent_activation", *more], default)
+        for kind, more in (("LSTM", []), ("GRU", ["reset_after"]))
         for name in (kind, f"{kind}Cell")
     }
 
@@ -126,16 +120,10 @@ def _layers(dialect: Dialect) -> dict[str, Any]:
     return names
 
 
-def _with_defaults(base: Any, defaults: dict[str, Any]) -> Any:
+def _with_defaults(base: Any, keys: list[str], default: Callable[[str], Any]) -> Any:
     def __init__(self: Any, *args: Any, **config: Any) -> None:
         positional = ("units", "activation", "recurrent_activation")[: len(args)]
-        missing = {key: value for key, value in defaults.items() if key not in (*positional, *config)}
-        if None in missing.values():
-            raise K2smError(
-                f"The custom objects make a {base.__name__} with defaults that differ between TensorFlow 1 and 2, "
-                "and the file does not say which it used.",
-                f"State {' and '.join(missing)} in their source.",
-            )
+        missing = {key: default(key) for key in keys if key not in (*positional, *config)}
         base.__init__(self, *args, **missing, **config)
 
     return type(base.__name__, (base,), {"__init__": __init__})
@@ -189,7 +177,7 @@ def _with_keras1_arguments(function: Callable[..., Any]) -> Callable[..., Any]:
     def call(*args: Any, image_shape: Any = None, filter_shape: Any = None, **kwargs: Any) -> Any:
         kwargs = {_KERAS1_ARGUMENTS.get(key, key): value for key, value in kwargs.items()}
         if "dim_ordering" in kwargs:
-            kwargs["data_format"] = _ORDERINGS[kwargs.pop("dim_ordering")]
+            kwargs["data_format"] = DATA_FORMATS.get(kwargs.pop("dim_ordering"))
         return function(*args, **kwargs)
 
     return call

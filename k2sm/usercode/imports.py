@@ -19,9 +19,9 @@ import tensorflow as tf
 
 from k2sm.code.evaluate.dialect import Dialect
 from k2sm.code.evaluate.tensorflow_names import either
-from k2sm.meaning.plan import Plan
+from k2sm.meaning.era import Era
 from k2sm.stack import Kit
-from k2sm.usercode import era_names as old_names
+from k2sm.usercode import era_names
 
 _KERAS_PATH = re.compile(r"^(tf_keras|tensorflow(\.compat\.v\d|\.python|\.contrib)?\.keras)(\.python\.keras)?(?=\.|$)")
 # Modules that later releases merged or moved, by the package that held them.
@@ -62,16 +62,16 @@ class _View(ModuleType):
         return value
 
 
-class OldImports:
-    def __init__(self, kit: Kit, plan: Plan) -> None:
-        dialect = self._dialect = Dialect(kit, plan.era)
+class EraImports:
+    def __init__(self, kit: Kit, era: Era) -> None:
+        dialect = self._dialect = Dialect(kit, era)
         self.kit = kit
         self.registered: dict[str, Any] = {}  # kept apart from Keras's own registry, which outlives a job
-        self._names = old_names.names_of_era(dialect, plan, self.registered)
+        self._names = era_names.names_of_era(dialect, self.registered)
         self._views: dict[str, ModuleType] = {}
         self._given: dict[int, Any] = {}
         versions = [tf.compat.v1, tf.compat.v2]
-        self._tensorflows = [*(versions if plan.era.tensorflow == 1 else versions[::-1]), tf]
+        self._tensorflows = [*(versions if era.tensorflow == 1 else versions[::-1]), tf]
 
     def answers_for(self, package: str) -> bool:
         return package in ("keras", "tf_keras", "tensorflow", "numpy", "theano")
@@ -103,7 +103,7 @@ class OldImports:
             return getattr(view, name)
         if any(getattr(source, "__name__", "").endswith(f".{name}") for source in self._sources(path)):
             return self._view(path)
-        return self._give(old_names.unavailable(path, f"{self.kit.name} does not have it"))
+        return self._give(era_names.unavailable(path, f"{self.kit.name} does not have it"))
 
     def _view(self, path: str) -> ModuleType:
         path = _KERAS_PATH.sub("keras", path)

@@ -1,7 +1,7 @@
 """Load the user's own layers and functions, as written for the Keras that saved the model.
 
 Their modules get an `import` of their own, which answers for `keras` and `tensorflow` with views of the
-Keras that builds the model. `sys.modules` is left alone, so the caller's imports stay what they are.
+Keras that builds the model. A module is in `sys.modules` only while it runs, so the caller's imports stay theirs.
 """
 
 from __future__ import annotations
@@ -17,9 +17,11 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, Sequence
 
+from k2sm import stack
 from k2sm.errors import K2smError
-from k2sm.meaning.plan import Plan
-from k2sm.stack import Kit
+from k2sm.meaning.era import Era
+from k2sm.meaning.gate import UserCode
+from k2sm.usercode.definitions import Collector
 
 _PYTHON_2 = {"xrange": range, "unicode": str, "basestring": str, "long": int, "reduce": functools.reduce}
 
@@ -45,17 +47,19 @@ def _is_source(spec: ModuleSpec) -> bool:
     return str(spec.origin).endswith(".py")
 
 
-def load_custom_objects(names: Sequence[str], kit: Kit, plan: Plan) -> dict[str, Any]:
-    """Run each file or module, and return the names that it defines, imports from its neighbours or registers."""
-    from k2sm.usercode import adapters as old_layers  # these two import TensorFlow, which `source_file` must not
-    from k2sm.usercode.imports import OldImports
+def load_custom_objects(names: Sequence[str], era: Era) -> UserCode:
+    """Run each file or module, and gather what a model may reach of it."""
+    from k2sm.usercode import adapters  # these two import TensorFlow, which `source_file` must not
+    from k2sm.usercode.imports import EraImports
 
-    imports = OldImports(kit, plan)
-    objects: dict[str, Any] = {}
+    imports = EraImports(stack.kit_for(era.writer), era)
+    loaders: dict[Path, _Loader] = {}
+    collector = Collector(imports.has_given)
     for name in names:
-        loader = _Loader(imports, Path(name).resolve().parent if Path(name).is_file() else Path.cwd())
+        folder = Path(name).resolve().parent if Path(name).is_file() else Path.cwd()
+        loader = loaders.setdefault(folder, _Loader(imports, folder))
         try:
-            module = loader.run(_spec_of(name)) if Path(name).is_file() else loader.load_own(name)
+            module = loader.run_once(_spec_of(name)) if Path(name).is_file() else loader.load_own(name)
         except K2smError:
             raise
         except (Exception, SystemExit) as error:
@@ -64,12 +68,10 @@ def load_custom_objects(names: Sequence[str], kit: Kit, plan: Plan) -> dict[str,
                 "Keep only the definitions in that file, in Python 3; --debug shows the line.",
                 name,
             ) from error
-        modules = list(loader.modules.values())
-        old_layers.adapt(modules, plan.source.writer, loader.reads_value)
-        for key, value in vars(module).items():
-            if not key.startswith("__") and not imports.has_given(key, value):
-                objects[key] = value
-    return {**objects, **imports.registered}
+        collector.add(name, module, loader.own_sources(module))
+    for loader in loaders.values():
+        adapters.adapt(list(loader.modules.values()), era, loader.reads_value)
+    return collector.with_registered(imports.registered)
 
 
 class _Loader:
@@ -79,8 +81,17 @@ class _Loader:
         self.imports = imports
         self.folder = str(folder)
         self.modules: dict[str, ModuleType] = {}
+        self.trees: dict[ModuleType, ast.Module] = {}
         self.builtins = {**_PYTHON_2, **vars(builtins), "__import__": self.import_hook}
         self.reads_value = False  # as in `shape[1].value`, which only TensorFlow 1's shapes have
+
+    def own_sources(self, entry: ModuleType) -> dict[ModuleType, ast.Module]:
+        """The modules that are the user's own code: the named one, those of its package, and those beside it."""
+        tops = {module: module.__name__.partition(".")[0] for module in (entry, *self.trees)}
+        return {one: self.trees[one] for one in self.trees if tops[one] == tops[entry] or self._lies_beside(tops[one])}
+
+    def run_once(self, spec: ModuleSpec) -> ModuleType:
+        return self.modules.get(spec.name) or self.run(spec)
 
     def run(self, spec: ModuleSpec, name: str | None = None) -> ModuleType:
         name = name or spec.name
@@ -91,7 +102,7 @@ class _Loader:
             vars(module).update(__path__=list(folders), __package__=name)
         if spec.origin and spec.origin != "namespace":
             module.__file__ = spec.origin
-            tree = ast.parse(Path(spec.origin).read_bytes(), spec.origin)
+            tree = self.trees[module] = ast.parse(Path(spec.origin).read_bytes(), spec.origin)
             self.reads_value |= any(isinstance(node, ast.Attribute) and node.attr == "value" for node in ast.walk(tree))
             with contextlib.ExitStack() as undo:
                 if name not in sys.modules:  # dataclasses look their module up there

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import k2sm
-from k2sm.meaning.rules import masks
+from k2sm.meaning.rules import RULES
 from k2sm.stack import kits
 from k2sm.stack.behaviours import BEHAVIOURS
 from support import IS_REFERENCE, ROOT, assert_serves_predictions, edit_config, edit_weight, layer_entry, normal, saved
@@ -74,12 +74,14 @@ def test_a_weight_too_many_names_its_layer(tmp_path):
     assert "'group_normalization' needs 1 weights, but the file has 2" in refusal(model, tmp_path)
 
 
-def test_weights_of_equal_shape_cannot_change_places(tmp_path):
+def test_weights_of_equal_shape_go_by_name(tmp_path):
     model = shutil.copyfile(LAYERS, tmp_path / "model.h5")
     with h5py.File(model, "r+") as file:
         names = file["model_weights/group_normalization"].attrs
         names["weight_names"] = names["weight_names"][::-1]
-    assert "stands where" in refusal(model, tmp_path)
+    moved, plain = (k2sm.convert(one, tmp_path / name) for one, name in ((model, "moved"), (LAYERS, "plain")))
+    assert (tmp_path / "moved" / "saved_model.pb").read_bytes() == (tmp_path / "plain" / "saved_model.pb").read_bytes()
+    assert moved["source_sha256"] != plain["source_sha256"]
 
 
 def test_a_vocabulary_file_inside_a_custom_layers_config_is_not_read(tmp_path):
@@ -123,8 +125,8 @@ def test_a_bias_that_keras_3_10_may_have_misplaced_is_refused(tmp_path):
     assert_serves_predictions(k2sm.convert(tmp_path / "3.h5"), model, [normal(2, 2, 4)])
 
 
-def test_each_mask_rule_has_its_behaviour():
-    assert {rule.name for rule in masks.RULES} == set(BEHAVIOURS)
+def test_each_behaviour_has_its_rule():
+    assert set(BEHAVIOURS) <= {rule.name for rule in RULES}
 
 
 @pytest.mark.parametrize("name", ["relu_drops_mask", "softmax_takes_no_mask"])

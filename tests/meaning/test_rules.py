@@ -10,20 +10,17 @@ import pytest
 
 from k2sm import K2smError, stack
 from k2sm.arrays import LazyArray
-from k2sm.meaning.rules import RULES, apply_rules
-from k2sm.meaning.rules.rule import Context
-from k2sm.source.description import Call, Layer, Model, Port, input_call
+from k2sm.meaning.assumptions import Assumptions
+from k2sm.meaning.era import Era
+from k2sm.meaning.gate import UserCode, UserFunction
+from k2sm.meaning.plan import make_plan
+from k2sm.meaning.rules import RULES
+from k2sm.source.description import Call, Layer, Model, Port, Source, input_call
 from k2sm.writers import KERAS3, TF_KERAS, Writer
 from support import ROOT
 
-# These only drop settings or refuse, so no report lists them.
-UNREPORTED = {
-    "ambiguous_bias",
-    "drop_later_defaults",
-    "drop_training_settings",
-    "newer_than_installed",
-    "refuse_repaired_maths",
-}
+# Tested in test_doubts.py, since they refuse a file as it stands.
+DOUBTS = {"changed_rnn_defaults", "lambdas_from_a_loop", "renumbered_weights"}
 LOOKUP = {"num_oov_indices": 1, "oov_token": "[UNK]", "mask_token": None, "output_mode": "int", "vocabulary": ["a"]}
 BINS = {"bin_boundaries": [0.0], "output_mode": "int"}
 RNN = {"return_sequences": False, "return_state": True}
@@ -31,31 +28,34 @@ RNN = {"return_sequences": False, "return_state": True}
 
 @pytest.fixture(autouse=True)
 def latest_keras(monkeypatch):
-    monkeypatch.setattr(stack.installed, "versions", lambda: {"tensorflow": "2.22.1", "keras": "3.16.0"})
+    monkeypatch.setattr(
+        stack.installed, "versions", lambda: {"tensorflow": "2.22.1", "tf_keras": "2.22.1", "keras": "3.16.0"}
+    )
 
 
 def layer(class_name, *weights, inner=None, **config):
-    arrays = [LazyArray.of(np.ones(2, "float32"), name) for name in weights]
-    return Layer("it", class_name, config, arrays, inner or {}, saved_class=class_name)
+    described = Layer("it", class_name, config)
+    described.weights = [LazyArray.of(np.ones(2, "float32"), name) for name in weights]
+    described.inner.update(inner or {})
+    return described
 
 
-def ruled(version, *layers, **kwargs):
-    """Apply the rules to a chain of layers, each called with `kwargs`, and return their context."""
+def ruled(version, *layers, assume=None, **kwargs):
+    """Plan a chain of layers, each called with `kwargs`."""
     calls = [input_call("x", (None, 2), "float32")]
     for one in layers:
         calls.append(Call(one, [Port(calls[-1])], dict(kwargs)))
     model = Model("model", list(layers), calls[:1], calls[1:], [Port(calls[-1])])
-    family, builder = (KERAS3, stack.kits.Keras3()) if version >= (3,) else (TF_KERAS, stack.kits.TfKeras2())
-    context = Context(Writer(family, version, "tensorflow"), builder, model, "float32")
-    apply_rules(context)
-    return context
+    source = Source(None, Writer(KERAS3 if version >= (3,) else TF_KERAS, version, "tensorflow"), model)
+    return make_plan(source, Era.of(source, Assumptions(assume or {})), UserCode())
 
 
 def test_each_rule_has_its_own_name_and_a_fixture():
     names = [rule.name for rule in RULES]
     cases = [json.loads(path.read_bytes()) for path in (ROOT / "tests" / "fixtures").glob("*/*/case.json")]
     assert len(set(names)) == len(names)
-    assert set(names) - {name for case in cases for name in case.get("rules", [])} == UNREPORTED
+    listed = {rule.name for rule in RULES if rule.is_listed}
+    assert listed - {name for case in cases for name in case.get("rules", [])} == DOUBTS
 
 
 @pytest.mark.parametrize(
@@ -112,34 +112,37 @@ def test_what_cannot_be_repeated_is_refused_by_layer(version, described, cause):
     ],
 )
 def test_what_the_file_cannot_say_is_reported(version, described, assumption):
-    (text,) = ruled(version, described).assumptions
+    plan = ruled(version, described)
+    (text,) = [*map(str, plan.assumptions), *plan.notes]
     assert assumption in text
 
 
 @pytest.mark.parametrize(("version", "is_random"), [((2, 15), True), ((3, 15), False), ((3, 16), True)])
 def test_a_saved_training_argument_counts_where_predict_obeyed_it(version, is_random):
-    context = ruled(version, layer("Dropout", rate=0.5), layer("RandomFlip"), training=True)
-    dropout, flip = context.model.calls
+    plan = ruled(version, layer("Dropout", rate=0.5), layer("RandomFlip"), training=True)
+    dropout, flip = plan.source.model.calls
     assert dropout.kwargs.get("training", False) == is_random
-    assert (flip.layer.class_name == "RandomFlip") == is_random
-    assert bool(context.assumptions) != is_random
+    assert (flip.layer.stand_in is None) == is_random
+    assert bool(plan.assumptions) != is_random
 
 
 def test_an_older_keras_3_than_the_writer_is_reported_and_refuses_what_has_changed(monkeypatch):
-    monkeypatch.setattr(stack.installed, "versions", lambda: {"tensorflow": "2.22.1", "keras": "3.12.4"})
-    assert "older Keras" in ruled((3, 16), layer("Dense")).assumptions[0]
+    monkeypatch.setattr(
+        stack.installed, "versions", lambda: {"tensorflow": "2.22.1", "tf_keras": "2.22.1", "keras": "3.12.4"}
+    )
+    assert "older Keras" in ruled((3, 16), layer("Dense")).assumptions[0].text
     assert not ruled((3, 12, 9), layer("Dense")).assumptions
     with pytest.raises(K2smError, match=r"Keras 3\.16 or later"):
         ruled((3, 16), layer("Dense", activation="sparsemax"))
 
 
 def test_a_key_is_dropped_only_at_the_value_that_changes_nothing():
-    plain, kept = (layer("GlobalMaxPooling2D", keepdims=value, kernel_initializer={}) for value in (False, True))
+    plain, kept = (layer("GlobalMaxPooling2D", keepdims=value) for value in (False, True))
     ruled((2, 15), plain, kept)
     assert (plain.config, kept.config) == ({}, {"keepdims": True})
 
 
-@pytest.mark.parametrize(("version", "name"), [((2, 2, 4), "custom>gelu"), ((2, 4), "gelu")])
+@pytest.mark.parametrize(("version", "name"), [((2, 2, 4), UserFunction("gelu")), ((2, 4), "gelu")])
 def test_an_early_gelu_is_asked_of_the_user(version, name):
     activation = layer("Activation", activation="gelu")
     ruled(version, activation)

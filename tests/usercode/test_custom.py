@@ -2,7 +2,6 @@
 
 import sys
 import textwrap
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,7 +10,6 @@ import tensorflow as tf
 from k2sm import stack
 from k2sm.errors import K2smError
 from k2sm.meaning.era import Era
-from k2sm.source.description import Layer, Model
 from k2sm.usercode.loader import load_custom_objects, source_file
 from k2sm.writers import KERAS1, KERAS3, STANDALONE, TF_KERAS, Writer
 from support import IS_REFERENCE
@@ -30,17 +28,11 @@ def kit_of(writer):
     return stack.kit_for(writer)
 
 
-def plan_of(writer, layers=()):
-    return SimpleNamespace(
-        source=SimpleNamespace(writer=writer, model=Model("m", layers, [], [], [])), era=Era(writer), assumptions=[]
-    )
-
-
 @pytest.fixture
 def load(tmp_path):
-    def run(source, writer=KERAS_2, plan=None):
+    def run(source, writer=KERAS_2, era=None):
         (tmp_path / "own.py").write_text(textwrap.dedent(source))
-        return load_custom_objects([str(tmp_path / "own.py")], kit_of(writer), plan or plan_of(writer))
+        return load_custom_objects([str(tmp_path / "own.py")], era or Era(writer))
 
     return run
 
@@ -120,7 +112,7 @@ def test_a_package_and_its_neighbours_get_the_same_imports(tmp_path, monkeypatch
     (tmp_path / "basis.py").write_text("from keras.engine.topology import Layer\nclass Base(Layer): pass\n")
     monkeypatch.chdir(tmp_path)
 
-    block = load_custom_objects(["project.nets"], kit_of(KERAS_2), plan_of(KERAS_2))["Block"]
+    block = load_custom_objects(["project.nets"], Era(KERAS_2))["Block"]
 
     assert block.n == 3 and isinstance(block(), kit_of(KERAS_2).keras.layers.Layer)
     assert source_file("project.nets.blocks") == package / "blocks.py"
@@ -185,7 +177,7 @@ def test_an_inner_rnn_has_the_writers_defaults(load, writer, gate, resets_after)
 def test_an_inner_rnn_must_state_defaults_that_cannot_be_known(load):
     make = load(MAKE_GRU, EITHER_TENSORFLOW)["make"]
     assert make(recurrent_activation="sigmoid", reset_after=True)["reset_after"]
-    with pytest.raises(K2smError, match="State recurrent_activation and reset_after"):
+    with pytest.raises(K2smError, match=r"without recurrent_activation.*--assume tensorflow=1\|2"):
         make()
 
 
@@ -203,11 +195,11 @@ def test_what_would_compute_something_else_is_refused(load, writer, call):
         load(f"import keras\nfrom keras import backend as K\n{call}", writer)
 
 
-@pytest.mark.parametrize(("channel_axis", "ordering"), [(None, "tf"), (-3, "th")])
-def test_the_image_format_is_that_of_the_other_layers(load, channel_axis, ordering):
-    plan = plan_of(KERAS_1, [Layer("convolution", "Conv2D", {}, channel_axis=channel_axis)])
-    assert load("import keras.backend as K\nfound = K.image_dim_ordering()", KERAS_1, plan)["found"] == ordering
-    assert "image data format" in plan.assumptions[0]
+@pytest.mark.parametrize(("shown", "ordering"), [((), "tf"), (["channels_first"], "th")])
+def test_the_image_format_is_that_of_the_other_layers(load, shown, ordering):
+    era = Era(KERAS_1, shown_data_formats=frozenset(shown))
+    assert load("import keras.backend as K\nfound = K.image_dim_ordering()", era=era)["found"] == ordering
+    assert "image data format" in era.assumptions.made[0].text
 
 
 def test_dimensions_have_a_value_inside_the_layer_alone(load):

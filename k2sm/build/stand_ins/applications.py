@@ -7,7 +7,6 @@ from typing import Any
 import tensorflow as tf
 
 from k2sm.build.stand_ins.base import StandIn, layer_class
-from k2sm.meaning.vocabulary import APPLICATION
 
 
 class LayerScale(StandIn):
@@ -37,4 +36,4 @@ class CustomScaleLayer(StandIn):
         return inputs[0] + inputs[1] * self.options.scale
 
 
-LAYERS = {APPLICATION + body.__name__: layer_class(body) for body in (LayerScale, StochasticDepth, CustomScaleLayer)}
+LAYERS = {body.__name__: layer_class(body) for body in (LayerScale, StochasticDepth, CustomScaleLayer)}

@@ -15,7 +15,7 @@ _ALWAYS: dict[str, type[StandIn]] = {
     "ConvLSTM1D": convolution.ConvLSTM,
     "ConvLSTM3D": convolution.ConvLSTM,
     "DepthwiseConv1D": convolution.DepthwiseConv1D,
-    "Dot": attention.Dot,  # TensorFlow 1's own has been given another name by now
+    "Dot": attention.Dot,  # a rule has replaced that of TensorFlow 1
     "EinsumDense": attention.EinsumDense,
     "GroupNormalization": normalization.GroupNormalization,
     "Identity": images.Unchanged,
@@ -34,7 +34,7 @@ _EXTENDED_IN_2_4: dict[str, type[StandIn]] = {
 
 
 def backport(layer: Layer, writer: Writer) -> type[StandIn] | None:
-    name, config = layer.class_name, layer.config
+    name, config = layer.kind, layer.config
     if name in _EXTENDED_IN_2_4 and (writer.version >= (2, 4) or "dropout" in config):
         return _EXTENDED_IN_2_4[name]
     if name == "MultiHeadAttention" and writer.version < (2, 10):

@@ -1,7 +1,6 @@
-"""Stand-ins by name: layers and activations whose maths the building Keras does not have.
+"""Stand-ins by name, which a rule selects by writing it into `Layer.stand_in`.
 
-A rule selects one by writing its name into the description. A module of stand-ins has `LAYERS`, which
-maps a class name to a function from the kit to a layer class, and may have `ACTIVATIONS`, by name too.
+A module of stand-ins has `LAYERS`, which maps each name to a function from the kit to a layer class.
 """
 
 from __future__ import annotations
@@ -34,6 +33,3 @@ _MODULES: tuple[Any, ...] = (
 )
 
 LAYERS: dict[str, Callable[[Kit], Any]] = {name: make for module in _MODULES for name, make in module.LAYERS.items()}
-ACTIVATIONS: dict[str, Callable[[Any], Any]] = {
-    name: function for module in _MODULES for name, function in getattr(module, "ACTIVATIONS", {}).items()
-}

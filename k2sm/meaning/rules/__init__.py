@@ -1,39 +1,54 @@
-"""What each writer meant, as one table of rules that serves both stacks. No TensorFlow here."""
+"""What each writer meant, as one table of rules that serves both stacks."""
 
 from __future__ import annotations
 
-from k2sm.errors import K2smError
-from k2sm.meaning.rules import common, keras1, keras3, kernels, masks, preprocessing, standalone, tfkeras, theano
-from k2sm.meaning.rules.rule import Context, Rule
-from k2sm.source.description import Layer
-
-# Oldest writer first: each group leaves a description that the next one understands.
-RULES: tuple[Rule, ...] = (
-    *keras1.RULES,
-    *theano.RULES,
-    *standalone.RULES,
-    *tfkeras.RULES,
-    *keras3.RULES,
-    *masks.RULES,
-    *preprocessing.RULES,
-    *kernels.RULES,
-    *common.RULES,
+from k2sm.errors import ours
+from k2sm.meaning.era import Era
+from k2sm.meaning.rules import (
+    common,
+    doubts,
+    keras1,
+    keras1_weights,
+    keras3,
+    kernels,
+    masks,
+    preprocessing,
+    standalone,
+    standalone_recurrent,
+    tfkeras,
+    theano,
 )
+from k2sm.meaning.rules.context import Context
+from k2sm.meaning.rules.rule import Rule
+
+# Oldest writer first: each module leaves a description that the next one understands.
+_MODULES = (
+    doubts,
+    keras1,
+    keras1_weights,
+    theano,
+    standalone,
+    standalone_recurrent,
+    tfkeras,
+    keras3,
+    masks,
+    preprocessing,
+    kernels,
+    common,
+)
+GROUPS = {module.TITLE: [one for one in vars(module).values() if isinstance(one, Rule)] for module in _MODULES}
+RULES = tuple(rule for group in GROUPS.values() for rule in group)
 
 
-def apply_rules(context: Context) -> list[str]:
-    """Rewrite the model in place, and return the names of the rules that changed it."""
-    return [rule.name for rule in RULES if rule.when(context) and _apply(rule, context.model.walk(), context)]
-
-
-def _apply(rule: Rule, layers: list[Layer], context: Context) -> bool:
-    changed = False
-    for layer in layers:
-        try:
-            changed |= bool(rule.rewrite(layer, context))
-        except (LookupError, TypeError, ValueError, AttributeError) as error:
-            raise K2smError(
-                f"The config or weights of layer '{layer.name}' are damaged ({type(error).__name__}: {error}).",
-                "Save the model again, or fetch a fresh copy.",
-            ) from error
-    return changed
+def apply_rules(context: Context, installed: Era) -> list[str]:
+    """Rewrite the model in place, and return the names of the rules that made a difference."""
+    applied = []
+    for rule in RULES:
+        with ours(f"the rule {rule.name}"):
+            affected = rule.apply(context) if context.era in rule.writers else []
+        if not affected:
+            continue
+        context.layers = context.model.walk()
+        applied += [rule.name] if rule.is_listed else []
+        rule.note_departure(affected, installed)
+    return applied

@@ -1,25 +1,27 @@
-"""What files from Keras 1 mean. These rules leave a description in the terms of Keras 2."""
+"""What the configs of Keras 1 mean. These rules leave them in the terms of Keras 2."""
 
 from __future__ import annotations
 
 from typing import Any
 
 from k2sm.errors import K2smError
-from k2sm.meaning import vocabulary
-from k2sm.meaning.rules import keras1_weights as weights
-from k2sm.meaning.rules.eras import (
-    ACTIVATIONS,
-    CUSTOM,
-    is_before,
-    is_keras1,
-    is_standalone,
-    is_theano,
-    stand_in,
+from k2sm.meaning import catalogue
+from k2sm.meaning.catalogue import names
+from k2sm.meaning.era import DATA_FORMATS, Era
+from k2sm.meaning.releases import KERAS_1, standalone
+from k2sm.meaning.rules.context import Context
+from k2sm.meaning.rules.reshaping import (
+    replace_by,
     unwrap,
-    writer_had,
 )
-from k2sm.meaning.rules.rule import Context, Rule
-from k2sm.source.description import Layer
+from k2sm.meaning.rules.rule import Departs, rule
+from k2sm.source.description import (
+    ConfigError,
+    Layer,
+    Origin,
+)
+
+TITLE = "Keras 1: configs"
 
 _CLASSES = {
     **{f"Convolution{rank}D": f"Conv{rank}D" for rank in (1, 2, 3)},
@@ -48,110 +50,85 @@ _KEYS = {
 _KERNEL_KEYS = ("filter_length", "nb_row", "nb_col", "kernel_dim1", "kernel_dim2", "kernel_dim3")
 # These say how weights start, how a product is scheduled, or what the input's shape says too.
 _IDLE_KEYS = ("init", "transform_bias", "consume_less", "input_dim", "input_length")
-_ORDERINGS = {"th": "channels_first", "tf": "channels_last"}
-_ORDERING_UNSAVED = [f"{kind}{rank}D" for kind in ("UpSampling", "ZeroPadding", "Cropping") for rank in (2, 3)]
 _MERGES = {"sum": "Add", "mul": "Multiply", "ave": "Average", "max": "Maximum"}
+_RENAMED = [name for name in catalogue.LAYERS if name not in ("InputLayer", "Lambda", "Merge")]
+_ORDERING_UNSAVED = names("UpSampling2D UpSampling3D ZeroPadding2D ZeroPadding3D Cropping2D Cropping3D")
 
 
-def custom_names(layer: Layer, context: Context) -> bool:
-    """Keep a user's `Attention` or `gelu` from being taken for what a later Keras calls so."""
-    if layer.model or vocabulary.is_custom(layer):
-        return False
-    if not writer_had(layer, context):
-        layer.class_name = CUSTOM + layer.class_name
+@rule(_RENAMED, KERAS_1, departs=Departs.NEVER)
+def keras1_argument_names(layer: Layer, context: Context) -> bool:
+    """Keras 1 has other names for layers and arguments."""
+    config, saved = layer.config, dict(layer.config)
+    if layer.kind == "Embedding":
+        config.drop("init", "dropout")  # its dropout acted in training alone
         return True
-    keys = [key for key in vocabulary.ACTIVATION_KEYS if isinstance(layer.config.get(key), str)]
-    custom = {key: CUSTOM + layer.config[key] for key in keys if layer.config[key] not in ACTIVATIONS}
-    layer.config.update(custom)
-    return bool(custom)
-
-
-def argument_names(layer: Layer, context: Context) -> bool:
-    if layer.model or vocabulary.is_custom(layer) or layer.class_name in ("InputLayer", "Lambda", "Merge"):
-        return False
-    saved = layer.config
-    if layer.class_name == "Embedding":  # its dropout acted in training alone
-        layer.config = {key: value for key, value in saved.items() if key not in ("init", "dropout")}
-        return True
-    config = {
-        _KEYS.get(key, key): value
-        for key, value in saved.items()
-        if key not in (*_IDLE_KEYS, *_KERNEL_KEYS) and not key.endswith("_init")
-    }
+    config.drop(*_IDLE_KEYS, *_KERNEL_KEYS, *(key for key in saved if key.endswith("_init")))
+    config.reset(**{_KEYS.get(key, key): value for key, value in config.items()})
     if any(key in saved for key in _KERNEL_KEYS):
         config["kernel_size"] = [saved[key] for key in _KERNEL_KEYS if key in saved]
     if "dim_ordering" in config:
-        config["data_format"] = _ORDERINGS[config.pop("dim_ordering")]
-    if layer.class_name.startswith("ZeroPadding"):
-        config["padding"] = _padding_pairs(config["padding"], layer.class_name, context)
-    if layer.class_name in ("GRU", "LSTM"):
+        ordering = config.take("dim_ordering")
+        config["data_format"] = DATA_FORMATS.get(ordering, ordering)
+    if layer.kind.startswith("ZeroPadding"):
+        config["padding"] = _padding_pairs(config["padding"], layer.kind, context.era)
+    if layer.kind in ("GRU", "LSTM"):
         config["implementation"] = 2
-    layer.class_name = layer.saved_class = _CLASSES.get(layer.class_name, layer.class_name)
-    layer.config = config
+    layer.kind = _CLASSES.get(layer.kind, layer.kind)
     return True
 
 
-def _padding_pairs(padding: Any, class_name: str, context: Context) -> Any:
-    if class_name == "ZeroPadding2D" and isinstance(padding, (list, tuple)) and is_before(context, 1, 1, 1):
-        return padding[:2]  # it took four numbers, and used two
+def _padding_pairs(padding: Any, kind: str, era: Era) -> Any:
     if isinstance(padding, dict):
-        sides = ("left", "right") if class_name == "ZeroPadding1D" else ("top", "bottom", "left", "right")
+        sides = ("left", "right") if kind == "ZeroPadding1D" else ("top", "bottom", "left", "right")
         padding = [padding.get(f"{side}_pad", 0) for side in sides]
-    return [padding[:2], padding[2:]] if class_name == "ZeroPadding2D" and len(padding) == 4 else padding
+    elif kind == "ZeroPadding2D" and isinstance(padding, (list, tuple)) and era.standalone_before(1, 1, 1):
+        return padding[:2]  # it took four numbers, and used two
+    has_four = kind == "ZeroPadding2D" and isinstance(padding, (list, tuple)) and len(padding) == 4
+    return [padding[:2], padding[2:]] if has_four else padding
 
 
-def unsaved_ordering(layer: Layer, context: Context) -> bool:
-    if layer is not context.model.layers[0]:  # one look at the whole model serves all its layers
+@rule(_ORDERING_UNSAVED, KERAS_1, departs=Departs.ELSEWHERE)
+def keras1_unsaved_ordering(layer: Layer, context: Context) -> bool:
+    """Keras 1 does not save the dim_ordering of upsampling, padding and cropping."""
+    if "data_format" in layer.config:
         return False
-    layers = context.model.walk()
-    unsure = [one for one in layers if one.class_name in _ORDERING_UNSAVED and "data_format" not in one.config]
-    if not unsure:
-        return False
-    saved = {one.config["data_format"] for one in layers if "data_format" in one.config}
-    if len(saved) > 1:
-        raise K2smError(
-            f"Keras 1 did not save the dim_ordering of layer '{unsure[0].name}', and the model uses both.",
-            'Add "dim_ordering" to that layer in the model\'s JSON, and pass it with --architecture.',
-        )
-    reason = "as in the model's other layers" if saved else "the default of that release"
-    ordering = saved.pop() if saved else _ORDERINGS["th" if is_before(context, 1, 1) else "tf"]
-    for one in unsure:
-        one.config["data_format"] = ordering
-    context.assume(
-        f"Keras 1 saves no ordering for upsampling, padding and cropping; it is taken as {ordering}, {reason}."
-    )
+    if len(context.era.shown_data_formats) > 1:
+        cause = f"Keras 1 did not save the dim_ordering of layer '{layer.name}', and the model uses both."
+        context.doubt("data-format", "channels_last", cause)
+    layer.config["data_format"] = context.era.data_format_for("Keras 1's upsampling, padding and cropping")
     return True
 
 
-def deconvolution_size(layer: Layer, context: Context) -> bool:
-    """Say what the stated output size adds to the smallest that the input allows."""
-    if layer.class_name != "Conv2DTranspose":
-        return False
+@rule("Conv2DTranspose", KERAS_1, departs=Departs.ELSEWHERE)
+def keras1_deconvolution_size(layer: Layer, context: Context) -> bool:
+    """Keras 1's Deconvolution2D states the size of its output."""
     config = layer.config
-    shape = config.pop("output_shape")
+    shape = config.take("output_shape")
     sizes = shape[2:] if config["data_format"] == "channels_first" else shape[1:3]
-    if is_before(context, 1, 1, 2) and max(config["strides"]) > 1:
-        context.assume(f"Keras did not save the output_shape given to '{layer.name}'; the one it inferred is used.")
+    if context.era.standalone_before(1, 1, 2) and max(config["strides"]) > 1:
+        text = f"Keras did not save the output_shape given to '{layer.name}'; the one it inferred is used."
+        context.assume("deconvolution-size", "inferred", text)
     axes = list(zip(sizes, config["kernel_size"], config["strides"]))
     if config["padding"] != "same" or any(size % stride for size, _, stride in axes):
-        trimmed = {"valid": lambda width: 0, "same": lambda width: width // 2, "full": lambda width: width - 1}
-        trim = trimmed[config["padding"]]
-        config["output_padding"] = [(size - width + 2 * trim(width)) % stride for size, width, stride in axes]
+        config["output_padding"] = [
+            (size - width + 2 * {"same": width // 2, "full": width - 1}.get(config["padding"], 0)) % stride
+            for size, width, stride in axes
+        ]
     return True
 
 
-def conv_lstm_strides(layer: Layer, context: Context) -> bool:
-    if layer.class_name != "ConvLSTM2D":
-        return False
-    layer.config.setdefault("strides", (1, 1))
-    context.assume("Keras 1 does not save the strides of ConvLSTM2D; they are taken as 1.")
+@rule("ConvLSTM2D", KERAS_1, departs=Departs.ELSEWHERE)
+def keras1_conv_lstm_strides(layer: Layer, context: Context) -> bool:
+    """Keras 1 does not save ConvLSTM2D's strides."""
+    text = "Keras 1 does not save the strides of ConvLSTM2D; they are taken as 1."
+    layer.config.setdefault("strides", (int(context.assume("conv-lstm-strides", "1", text)),) * 2)
     return True
 
 
+@rule("Merge", standalone(), departs=Departs.NEVER)
 def merge_modes(layer: Layer, context: Context) -> bool:
-    if layer.class_name != "Merge":
-        return False
-    saved = layer.config
+    """Merge, up to Keras 2.1, is a layer for each mode."""
+    saved, era = layer.config, context.era
     mode = saved["mode"]
     for call in context.calls_of(layer):  # Keras 2 records the masks that it passed, which travel with the inputs
         call.kwargs.pop("mask", None)
@@ -161,122 +138,40 @@ def merge_modes(layer: Layer, context: Context) -> bool:
             "Cut the model before it with --output-layer, or rebuild it with Keras 2's merge layers.",
         )
     if saved.get("mode_type", "raw") != "raw":
-        layer.class_name = "Lambda"
-        layer.config = {key: saved[key] for key in ("name", "output_shape", "output_shape_type")}
-        layer.config.update(function=mode, function_type=saved["mode_type"], arguments=saved.get("arguments") or {})
+        shape = {key: saved[key] for key in ("name", "output_shape", "output_shape_type")}
+        function = {"function": mode, "function_type": saved["mode_type"], "arguments": saved.get("arguments") or {}}
+        replace_by(layer, "Lambda", **shape, **function)
+        layer.origin = Origin.CODE
     elif mode in ("dot", "cos"):
         # Before 1.2.1, TensorFlow's product of two vectors was a matrix product across the batch.
-        stand_in(
+        replace_by(
             layer,
             "BatchProduct",
             axes=saved["dot_axes"],
             counts_from_end=False,
-            is_matmul=not is_theano(context),
-            mixes_vectors=not is_theano(context) and is_before(context, 1, 2, 1),
-            cosine_floor=None if mode == "dot" else 0.0 if is_before(context, 1, 0, 4) else 1e-7,
+            is_matmul=not era.is_theano,
+            mixes_vectors=not era.is_theano and era.standalone_before(1, 2, 1),
+            cosine_floor=None if mode == "dot" else 0.0 if era.standalone_before(1, 0, 4) else 1e-7,
         )
     elif mode == "concat":
-        layer.class_name, layer.config = "Concatenate", {"axis": saved["concat_axis"]}
+        replace_by(layer, "Concatenate", axis=saved["concat_axis"])
+    elif str(mode) in _MERGES:
+        replace_by(layer, _MERGES[mode])
     else:
-        layer.class_name, layer.config = _MERGES[mode], {}
+        raise ConfigError(f"layer '{layer.name}' has the merge mode {mode}")
     return True
 
 
+@rule("Highway MaxoutDense SReLU ParametricSoftplus", standalone(), departs=Departs.NEVER, wrapped=True)
 def retired_layers(layer: Layer, context: Context) -> bool:
-    config = layer.config
-    if unwrap(layer)[0].class_name == "Highway" and len(layer.weights) == 4 and is_before(context, 1, 2):
+    """Highway, MaxoutDense, SReLU and ParametricSoftplus are in no current Keras."""
+    core, _ = unwrap(layer)
+    if core.kind == "Highway" and len(layer.weights) == 4 and context.era.standalone_before(1, 2):
         layer.weights = [layer.weights[index] for index in (0, 2, 1, 3)]  # each bias followed its kernel
-    if layer.class_name in ("Highway", "MaxoutDense"):  # Keras 2 kept these with Keras 1's arguments
-        options = {_KEYS.get(key, key): value for key, value in config.items()}
-        kept = {key: options[key] for key in ("units", "nb_feature", "activation", "use_bias") if key in options}
-        stand_in(layer, f"Keras1{layer.class_name}", **kept)
-    elif layer.class_name == "SReLU":
-        stand_in(layer, "Keras1SReLU", shared_axes=config["shared_axes"], caps_both_sides=is_theano(context))
-    elif layer.class_name == "ParametricSoftplus":
-        stand_in(layer, "Keras1ParametricSoftplus", shared_axes=config["shared_axes"])
-    else:
-        return False
+    if core is layer:
+        options = {_KEYS.get(key, key): value for key, value in layer.config.items()}  # Keras 2 kept the old names
+        kept = ("units", "nb_feature", "activation", "use_bias", "shared_axes")
+        layer.config.reset(**{key: options[key] for key in kept if key in options})
+        layer.config.update({"caps_both_sides": context.era.is_theano} if layer.kind == "SReLU" else {})
+        layer.stand_in = f"Keras1{layer.kind}"
     return True
-
-
-def batch_norm_modes(layer: Layer, context: Context) -> bool:
-    if layer.class_name != "BatchNormalization":
-        return False
-    mode, epsilon = layer.config.pop("mode"), layer.config["epsilon"]
-    if mode == 0:
-        return False
-    inner, outer = weights.epsilon_places(context)
-    if mode == 1:
-        inner, outer = not is_before(context, 1, 0, 5), True
-    else:
-        context.assume(f"Layer '{layer.name}' normalises over each batch, so a row's output depends on the others.")
-    stand_in(
-        layer,
-        "Keras1InputNormalization",
-        axis=layer.config["axis"],
-        per_sample=mode == 1,
-        inner_epsilon=epsilon * inner,
-        outer_epsilon=epsilon * outer,
-    )
-    return True
-
-
-RULES = (
-    Rule(
-        "custom_names",
-        "A name that the writer lacked is the user's own, whatever later Keras means by it.",
-        custom_names,
-        is_standalone,
-    ),
-    Rule("keras1_argument_names", "Keras 1 has other names for layers and arguments.", argument_names, is_keras1),
-    Rule(
-        "keras1_unsaved_ordering",
-        "Keras 1 does not save the dim_ordering of upsampling, padding and cropping.",
-        unsaved_ordering,
-        is_keras1,
-    ),
-    Rule(
-        "keras1_deconvolution_size",
-        "Keras 1's Deconvolution2D states the size of its output.",
-        deconvolution_size,
-        is_keras1,
-    ),
-    Rule("keras1_conv_lstm_strides", "Keras 1 does not save ConvLSTM2D's strides.", conv_lstm_strides, is_keras1),
-    Rule(
-        "keras1_gate_weights",
-        "Keras 1 stores an RNN's gates apart, an LSTM's in the order i, c, f, o.",
-        weights.join_gates,
-        is_keras1,
-    ),
-    Rule(
-        "keras1_kernel_layout",
-        "Keras 1 orders a kernel's axes by dim_ordering, and gives Conv1D four of them.",
-        weights.kernel_layout,
-        is_keras1,
-    ),
-    Rule(
-        "keras1_shared_axes",
-        "Keras 1 does not save shared_axes, which the weights' shape gives away.",
-        weights.shared_axes,
-        is_keras1,
-    ),
-    Rule(
-        "keras1_batch_norm_modes",
-        "BatchNormalization's modes 1 and 2 use the statistics of their input.",
-        batch_norm_modes,
-        is_keras1,
-    ),
-    Rule(
-        "keras1_running_std",
-        "Early Keras 1.0 divides by a standard deviation plus epsilon.",
-        weights.running_std,
-        is_keras1,
-    ),
-    Rule("merge_modes", "Merge, up to Keras 2.1, is a layer for each mode.", merge_modes, is_standalone),
-    Rule(
-        "retired_layers",
-        "Highway, MaxoutDense, SReLU and ParametricSoftplus are in no current Keras.",
-        retired_layers,
-        is_standalone,
-    ),
-)

@@ -8,12 +8,24 @@ import numpy as np
 
 from k2sm.arrays import LazyArray
 from k2sm.errors import K2smError
-from k2sm.meaning.rules.rule import Context, Rule, new_layer, surround
-from k2sm.source.description import Layer
-from k2sm.writers import KERAS3, TF_KERAS
+from k2sm.meaning.catalogue import names
+from k2sm.meaning.releases import from_tf_keras
+from k2sm.meaning.rules.context import Context
+from k2sm.meaning.rules.reshaping import (
+    new_layer,
+    surround,
+)
+from k2sm.meaning.rules.rule import Departs, rule
+from k2sm.source.description import (
+    Layer,
+    leaves,
+)
 
-_SPATIAL = re.compile(
-    r"(?:(?:Depthwise|Separable)?Conv|ConvLSTM|(?:Adaptive)?(?:Max|Average)Pooling|UpSampling)(\d)D(?:Transpose)?"
+TITLE = "Kernels that CPUs or TensorFlow 1.15 lack"
+
+_SPATIAL = names(
+    """Conv#D Conv#DTranspose DepthwiseConv#D SeparableConv#D ConvLSTM#D MaxPooling#D AveragePooling#D
+    AdaptiveMaxPooling#D AdaptiveAveragePooling#D UpSampling#D"""
 )
 _WRAPPERS = ("Bidirectional", "TimeDistributed", "SpectralNormalization")
 _GATES = {"LSTM": 4, "GRU": 3}
@@ -21,25 +33,27 @@ _GATES = {"LSTM": 4, "GRU": 3}
 
 def _wrapped(layer: Layer) -> list[Layer]:
     """The layers that do a wrapper's work, in the order of their weights, or else the layer itself."""
-    if not layer.class_name.endswith(_WRAPPERS) or "layer" not in layer.inner:
+    if layer.kind not in _WRAPPERS:
         return [layer]
     held = [layer.inner["layer"]]
-    if layer.class_name.endswith("Bidirectional"):
+    if layer.kind == "Bidirectional":
         held.append(layer.inner.get("backward_layer", held[0]))
     return [one for inner in held for one in _wrapped(inner)]
 
 
+@rule("CuDNNLSTM CuDNNGRU LSTM GRU", departs=Departs.NEVER, wrapped=True)
 def cudnn_as_plain(layer: Layer, context: Context) -> bool:
+    """CuDNNLSTM and CuDNNGRU are LSTM and GRU with their weights rearranged."""
     parts = _wrapped(layer)
     changed = False
     for part in parts:
-        if part.class_name in ("CuDNNLSTM", "CuDNNGRU"):
-            part.class_name, changed = part.class_name[len("CuDNN") :], True
+        if part.kind in ("CuDNNLSTM", "CuDNNGRU"):
+            part.kind, changed = part.kind[len("CuDNN") :], True
             part.config.update(activation="tanh", recurrent_activation="sigmoid", implementation=2)
-            part.config.update({"reset_after": True} if part.class_name == "GRU" else {})
+            part.config.update({"reset_after": True} if part.kind == "GRU" else {})
     # Keras lets either kind of layer load the other's weights, and tells them apart by the bias.
     for start, part in zip(range(0, len(layer.weights), 3), parts if len(layer.weights) == 3 * len(parts) else []):
-        gates = _GATES.get(part.class_name)
+        gates = _GATES.get(part.kind)
         if gates and layer.weights[start + 2].shape == (2 * gates * part.config["units"],):
             layer.weights[start : start + 3] = _from_cudnn(gates, *layer.weights[start : start + 3])
             changed = True
@@ -58,21 +72,21 @@ def _from_cudnn(gates: int, kernel: LazyArray, recurrent: LazyArray, bias: LazyA
     return [kernel.map(transpose_gates), recurrent.map(transpose_gates), biases]
 
 
+@rule((*_SPATIAL, *_WRAPPERS, "BatchNormalization"), departs=Departs.NEVER)
 def channels_first(layer: Layer, context: Context) -> bool:
-    """Have the tracer move the channels to the end and back, outside any wrapper."""
-    if context.is_held(layer):  # by a wrapper that has been moved, or by custom code that has not
+    """channels_first layers run as channels_last, between transposes outside any wrapper."""
+    if layer in context.holders:  # by a wrapper that has been moved, or by custom code that has not
         return False
     parts = _wrapped(layer)
-    if parts[0].class_name == "BatchNormalization" and parts[0].config.get("axis") in (1, [1], (1,)):
+    if parts[0].kind == "BatchNormalization" and parts[0].config.get("axis") in (1, [1], (1,)):
         if parts[0] in (layer, layer.inner.get("layer")):
             parts[0].config["axis"], layer.channel_axis = -1, 1 if parts[0] is layer else 2
         return False  # axis 1 is also how tf.keras records the last axis of a matrix
     changed = False
     for part in parts:
-        spatial = _SPATIAL.fullmatch(part.class_name)
-        if spatial and part.config.get("data_format") == "channels_first" and not part.is_operation:
+        if part.kind in _SPATIAL and part.config.get("data_format") == "channels_first":
             part.config["data_format"], changed = "channels_last", True
-            layer.channel_axis = part.channel_axis = -1 - int(spatial.group(1))
+            layer.channel_axis = part.channel_axis = -1 - int(re.sub(r"\D", "", part.kind))
     if changed and layer.config.get("merge_mode") == "concat":
         _join_afterwards(layer, context)
     return changed
@@ -89,29 +103,22 @@ def _join_afterwards(layer: Layer, context: Context) -> None:
     surround(layer, after=[new_layer(layer, "Concatenate", axis=-1)])
 
 
+@rule(names("Conv#D"), from_tf_keras(), departs=Departs.NEVER)
 def grouped_convolution(layer: Layer, context: Context) -> bool:
-    is_grouped = bool(re.fullmatch(r"Conv\dD", layer.class_name)) and layer.config.get("groups", 1) != 1
-    if is_grouped:
-        layer.class_name = "GroupedConv"
-    return is_grouped
-
-
-def dilated_transpose(layer: Layer, context: Context) -> bool:
-    if not re.fullmatch(r"Conv\dDTranspose", layer.class_name) or max(layer.config.get("dilation_rate", [1])) == 1:
+    """A grouped convolution runs depthwise, or group by group."""
+    if layer.config.get("groups", 1) == 1:
         return False
-    layer.class_name = "ConvTranspose"
-    layer.config.pop("groups", None)  # Keras 3 saves it, and has no grouped form of this layer
+    layer.shortcut = "GroupedConv"
+    if context.kit.predates_tensorflow_2:
+        layer.stand_in = layer.shortcut
     return True
 
 
-RULES = (
-    Rule("cudnn_as_plain", "CuDNNLSTM and CuDNNGRU are LSTM and GRU with their weights rearranged.", cudnn_as_plain),
-    Rule("channels_first", "channels_first layers run as channels_last between transposes.", channels_first),
-    Rule("grouped_convolution", "A grouped convolution runs depthwise, or group by group.", grouped_convolution),
-    Rule(
-        "dilated_transpose",
-        "A dilated transposed convolution runs with the gaps in its kernel, as CPUs need.",
-        dilated_transpose,
-        lambda context: context.writer.family in (TF_KERAS, KERAS3),
-    ),
-)
+@rule(names("Conv#DTranspose"), from_tf_keras(), departs=Departs.NEVER)
+def dilated_transpose(layer: Layer, context: Context) -> bool:
+    """A dilated transposed convolution runs with the gaps in its kernel, as CPUs need."""
+    if set(leaves(layer.config.get("dilation_rate", 1))) == {1}:
+        return False
+    layer.stand_in = "ConvTranspose"
+    layer.config.drop("groups")  # Keras 3 saves it, and has no grouped form of this layer
+    return True

@@ -8,12 +8,21 @@ from typing import Any
 import numpy as np
 
 from k2sm.errors import K2smError
-from k2sm.meaning.rules.rule import Context, Rule, is_keras_layer
-from k2sm.source.description import Layer
+from k2sm.meaning import catalogue
+from k2sm.meaning.gate import vocabulary_in_file
+from k2sm.meaning.releases import from_tf_keras, keras3, tf_keras
+from k2sm.meaning.rules.context import Context
+from k2sm.meaning.rules.rule import Departs, rule
+from k2sm.source.description import (
+    ConfigError,
+    Layer,
+    leaves,
+)
 from k2sm.source.topology import dtype_name
-from k2sm.writers import KERAS3, TF_KERAS
+from k2sm.writers import TF_KERAS
 
-_AUGMENTATION = re.compile(r"Random(?!Crop|Fourier)\w+|RandAugment|AugMix|CutMix|MixUp|Mosaic")
+TITLE = "Preprocessing layers"
+
 _LOOKUPS = ("IntegerLookup", "StringLookup", "TextVectorization")
 _ENCODERS = ("CategoryEncoding", "Discretization", "Hashing", "HashedCrossing", *_LOOKUPS)
 _OUTPUT_MODES = {"binary": "multi_hot", "tf-idf": "tf_idf"}
@@ -21,118 +30,120 @@ _NO_SALT = [0xDECAFCAFFE, 0xDECAFCAFFE]
 _UNREAD_BY_LOOKUPS = ("vocabulary_dtype", "has_input_vocabulary", "has_static_table", "encoding")
 
 
-def _become_stand_in(layer: Layer, class_name: str, **options: Any) -> None:
+def _become_replace_by(layer: Layer, stand_in: str, **options: Any) -> None:
     """Random layers have many settings, which all describe what they do in training."""
-    layer.class_name, layer.config = class_name, {"dtype": layer.config.get("dtype"), **options}
+    layer.stand_in = stand_in
+    layer.config.reset(dtype=layer.config.get("dtype"), **options)
     layer.weights = [weight for weight in layer.weights if weight.dtype.kind == "f"]  # the others seed it
 
 
+@rule(catalogue.AUGMENTATIONS, from_tf_keras(), departs=Departs.NEVER)
 def inert_augmentation(layer: Layer, context: Context) -> bool:
-    if not _AUGMENTATION.fullmatch(layer.class_name) or not is_keras_layer(layer):
-        return False
+    """Random augmentation does nothing at inference."""
     if context.may_train(layer):
         return False
-    _become_stand_in(layer, "Unchanged", casts=True)
+    _become_replace_by(layer, "Unchanged", casts=True)
     return True
 
 
+@rule("RandomCrop", from_tf_keras(), departs=Departs.ALWAYS)
 def fixed_crop(layer: Layer, context: Context) -> bool:
-    if layer.class_name != "RandomCrop" or context.may_train(layer):
+    """At inference RandomCrop resizes, crops or does nothing, depending on the release."""
+    if context.may_train(layer):
         return False
-    size, version = {key: layer.config[key] for key in ("height", "width")}, context.writer.version
+    size, version = {key: layer.config[key] for key in ("height", "width")}, context.era.version
     if (3, 6) <= version < (3, 8) or layer.config.get("data_format") == "channels_first":
         raise K2smError(
-            f"Layer '{layer.name}' is a RandomCrop whose crop at inference, in {context.writer}, k2sm cannot repeat.",
+            f"Layer '{layer.name}' is a RandomCrop of {context.era.writer}, whose crop k2sm cannot repeat.",
             "Replace it with CenterCrop or Resizing, and save the model again.",
         )
     if version >= (3, 8):
-        _become_stand_in(layer, "Unchanged", casts=True)
+        _become_replace_by(layer, "Unchanged", casts=True)
     else:
-        _become_stand_in(layer, "CropAndResize" if version >= (2, 7) else "ResizeAndCrop", **size)
+        _become_replace_by(layer, "CropAndResize" if version >= (2, 7) else "ResizeAndCrop", **size)
     return True
 
 
+@rule("Normalization", tf_keras((2, 10), (2, 13)), departs=Departs.ALWAYS)
 def unsaved_inversion(layer: Layer, context: Context) -> bool:
-    is_silent = layer.class_name == "Normalization" and (2, 10) <= context.writer.version < (2, 13)
-    if is_silent:
-        context.assume("tf.keras 2.10 to 2.12 does not save Normalization's `invert`; it is taken to be False.")
-    return is_silent
+    """tf.keras 2.10 to 2.12 can invert a Normalization, and does not save that it did."""
+    text = "tf.keras 2.10 to 2.12 does not save Normalization's `invert`; it is taken to be False."
+    if context.assume("inverted-normalization", "no", text) == "yes":
+        layer.config["invert"] = True
+    return True
 
 
+@rule("Discretization", keras3(before=(3, 16)), departs=Departs.ELSEWHERE)
 def truncating_bins(layer: Layer, context: Context) -> bool:
-    if layer.class_name != "Discretization" or not (3,) <= context.writer.version < (3, 16):
-        return False
+    """Up to Keras 3.15, a Discretization with an integer dtype casts its input to it."""
     if not (dtype_name(layer.config.get("dtype")) or "").startswith("int"):
         return False
-    context.assume(f"Layer '{layer.name}' drops its input's fractions before it bins them, as its Keras did.")
+    context.note(f"Layer '{layer.name}' drops its input's fractions before it bins them, as its Keras did.")
     layer.config["truncates"] = True
     return True
 
 
+@rule(_ENCODERS, from_tf_keras(), departs=Departs.NEVER)
 def plain_encoding(layer: Layer, context: Context) -> bool:
-    """Give every release's encoders the options of k2sm.build.stand_ins.categories."""
-    if layer.class_name not in _ENCODERS:
-        return False
-    config, version = layer.config, context.writer.version
+    """Categories are encoded with ops that TensorFlow 1.15 has, in the writer's shape and dtype."""
+    config, version, layer.stand_in = layer.config, context.era.version, layer.kind
     for key in ("sparse", "ragged"):
         if config.pop(key, False):
             _require_inner(layer, context, key)
     mode = config["output_mode"] = _OUTPUT_MODES.get(config.get("output_mode", ""), config.get("output_mode", "int"))
-    if mode not in ("int", "one_hot", "multi_hot", "count") and (mode != "tf_idf" or layer.class_name not in _LOOKUPS):
+    if mode not in ("int", "one_hot", "multi_hot", "count") and (mode != "tf_idf" or layer.kind not in _LOOKUPS):
         raise K2smError(
-            f"Layer '{layer.name}' has the output mode {mode}, which k2sm does not support in a {layer.class_name}.",
+            f"Layer '{layer.name}' has the output mode {mode}, which k2sm does not support in a {layer.kind}.",
             "Apply that step outside the model.",
         )
     saved = dtype_name(config.pop("dtype", None)) or ""
-    is_lookup = layer.class_name in _LOOKUPS
+    is_lookup = layer.kind in _LOOKUPS
     if mode == "int" or (is_lookup and mode != "tf_idf" and version >= (3, 4)):
         config["output_dtype"] = saved if saved.startswith("int") else "int64"
     else:
-        config["output_dtype"] = saved if saved.startswith("float") else context.floatx
-    if layer.class_name == "CategoryEncoding":
+        config["output_dtype"] = saved if saved.startswith("float") else context.era.floatx
+    if layer.kind == "CategoryEncoding":
         config["num_tokens"] = config.pop("max_tokens", None) or config["num_tokens"]
-    config["keeps_unit_axis"] = (3,) <= version < (3, 4) and layer.class_name in ("CategoryEncoding", "Discretization")
+    config["keeps_unit_axis"] = (3,) <= version < (3, 4) and layer.kind in ("CategoryEncoding", "Discretization")
     return True
 
 
 def _require_inner(layer: Layer, context: Context, kind: str) -> None:
     """Zeros that are spelled out change nothing for a Dense layer; padding might."""
     readers = [call.layer for call in context.every_call() if any(port.call.layer is layer for port in call.ports())]
-    if kind == "ragged" or not readers or any(one.class_name not in ("Dense", "Concatenate") for one in readers):
+    if kind == "ragged" or not readers or any(one.kind not in ("Dense", "Concatenate") for one in readers):
         raise K2smError(
             f"Layer '{layer.name}' gives a {kind} tensor, and an export holds dense tensors only.",
             f"Save the model with {kind}=False.",
         )
 
 
+@rule("Hashing", tf_keras(before=(2, 6)), departs=Departs.ELSEWHERE)
 def unsalted_hash(layer: Layer, context: Context) -> bool:
-    if (
-        layer.class_name != "Hashing"
-        or context.writer.version >= (2, 6)
-        or list(layer.config["salt"] or []) != _NO_SALT
-    ):
+    """Up to TensorFlow 2.5, a Hashing without a salt saves a default salt that it does not use."""
+    if leaves(layer.config["salt"]) != _NO_SALT:
         return False
     layer.config["salt"] = None
     return True
 
 
+@rule("Discretization", from_tf_keras(), departs=Departs.ALWAYS)
 def bin_boundaries(layer: Layer, context: Context) -> bool:
-    if layer.class_name != "Discretization":
-        return False
+    """Discretization's edges come from its config or, once adapted, from its weights."""
     config, stored = layer.config, [weight.read() for weight in layer.weights]
     edges = config.pop("bins", config.get("bin_boundaries"))
     count, _ = config.pop("num_bins", None), config.pop("epsilon", None)
-    if context.writer.version[:2] == (2, 5):
+    if context.era.version[:2] == (2, 5):
         (edges,) = stored
-    elif edges is None and context.writer.family == TF_KERAS and stored:
+    elif edges is None and context.era.writer.family == TF_KERAS and stored:
         (summary,) = stored
         edges = _quantiles(summary, count)
     if edges is None:
         raise _state_not_saved(layer, "bin boundaries")
     edges = list(_plain(edges))
     # TensorFlow 2.4 and 2.5 end the list with infinity, and put a value on an edge into the bin below it.
-    is_closed = context.writer.version < (2, 6) and edges[-1:] == [np.inf]
-    config.update(bin_boundaries=edges[: len(edges) - is_closed], includes_upper_edge=is_closed)
+    is_closed = context.era.version < (2, 6) and edges[-1:] == [np.inf]
+    config.update(bin_boundaries=edges[:-1] if is_closed else edges, includes_upper_edge=is_closed)
     layer.weights = []
     return True
 
@@ -146,29 +157,29 @@ def _quantiles(summary: np.ndarray, count: int) -> np.ndarray:
     return np.interp(shares, total / total[-1], values).astype(np.float32)[:-1]
 
 
+@rule(_LOOKUPS, from_tf_keras(), departs=Departs.NEVER)
 def inline_vocabulary(layer: Layer, context: Context) -> bool:
-    if layer.class_name not in _LOOKUPS:
-        return False
+    """A lookup layer's vocabulary, from its config or its archive, goes into the graph."""
     config = layer.config
-    if layer.class_name == "TextVectorization":
+    if layer.kind == "TextVectorization":
         config.update(mask_token="", oov_token="[UNK]", num_oov_indices=1)
     if str(config.get("encoding") or "utf-8").lower() not in ("utf-8", "utf8"):
         raise K2smError(f"Layer '{layer.name}' holds {config['encoding']} text.", "Save it with UTF-8 tokens.")
-    special = [config["mask_token"]] * (config.get("mask_token") is not None and config["output_mode"] == "int")
+    has_mask_token = config.get("mask_token") is not None and config["output_mode"] == "int"
+    special = [config["mask_token"]] if has_mask_token else []
     special += [config.get("oov_token")] * config["num_oov_indices"]
     vocabulary = _vocabulary(layer)
     has_special = vocabulary[: len(special)] == special
     tokens = vocabulary[len(special) :] if has_special else vocabulary
     size, limit = len(special) + len(tokens), config.pop("max_tokens", None)
     if config.pop("vocabulary_size", None) not in (None, size) or len(set(tokens)) < len(tokens):
-        raise ValueError("its vocabulary has the wrong size, or a token twice")
+        raise ConfigError(f"the vocabulary of layer '{layer.name}' has the wrong size, or a token twice")
     config["depth"] = limit if config.pop("pad_to_max_tokens", False) else size
-    config["tokens"] = np.array(tokens, np.int64 if layer.class_name == "IntegerLookup" else object)
+    config["tokens"] = np.array(tokens, np.int64 if layer.kind == "IntegerLookup" else object)
     config["idf_weights"] = _idf_weights(layer, 0 if has_special else len(special))
-    for key in _UNREAD_BY_LOOKUPS:
-        config.pop(key, None)
+    config.drop(*_UNREAD_BY_LOOKUPS)
     if not config["num_oov_indices"] and not config.get("invert"):
-        context.assume(f"Layer '{layer.name}' gives the index -1 for an unknown token, where Keras raises an error.")
+        context.note(f"Layer '{layer.name}' gives the index -1 for an unknown token, where Keras raises an error.")
     return True
 
 
@@ -179,10 +190,10 @@ def _vocabulary(layer: Layer) -> list[Any]:
     elif stored is not None:
         tokens = re.split("\r?\n", stored.decode())
     elif given:
-        raise vocabulary_in_file(layer, given)
+        raise vocabulary_in_file(layer.name, given)
     else:
         raise _state_not_saved(layer, "vocabulary")
-    return list(map(int if layer.class_name == "IntegerLookup" else _text, tokens))
+    return list(map(int if layer.kind == "IntegerLookup" else _text, tokens))
 
 
 def _text(token: Any) -> str:
@@ -210,34 +221,8 @@ def _plain(saved: Any) -> Any:
     return saved["config"]["value"] if isinstance(saved, dict) else saved
 
 
-def vocabulary_in_file(layer: Layer, path: str) -> K2smError:
-    return K2smError(
-        f"Layer '{layer.name}' takes its vocabulary from the file {path}, and k2sm lets no model read a file.",
-        "Give the layer its vocabulary as a list, and save the model again.",
-    )
-
-
 def _state_not_saved(layer: Layer, what: str) -> K2smError:
     return K2smError(
         f"The file lacks the {what} that layer '{layer.name}' learned with adapt().",
         "Save the model as .keras with a current Keras, or give the layer those values when you create it.",
     )
-
-
-def _has_preprocessing(context: Context) -> bool:
-    return context.writer.family in (TF_KERAS, KERAS3)
-
-
-RULES = tuple(
-    Rule(rewrite.__name__, about, rewrite, _has_preprocessing)
-    for rewrite, about in (
-        (inert_augmentation, "Random augmentation does nothing at inference."),
-        (fixed_crop, "At inference RandomCrop resizes, crops or does nothing, depending on the release."),
-        (unsaved_inversion, "tf.keras 2.10 to 2.12 can invert a Normalization, and does not save that it did."),
-        (truncating_bins, "Up to Keras 3.15, a Discretization with an integer dtype casts its input to it."),
-        (plain_encoding, "Categories are encoded with ops that TensorFlow 1.15 has, in the writer's shape and dtype."),
-        (unsalted_hash, "Up to TensorFlow 2.5, a Hashing without a salt saves a default salt that it does not use."),
-        (bin_boundaries, "Discretization's edges come from its config or, once adapted, from its weights."),
-        (inline_vocabulary, "A lookup layer's vocabulary, from its config or its archive, goes into the graph."),
-    )
-)
