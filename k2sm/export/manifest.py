@@ -10,6 +10,7 @@ from typing import Any
 
 from k2sm.errors import K2smError, UsageError
 from k2sm.options import ConvertOptions
+from k2sm.source.shared_file import SharedFile
 
 FORMAT = 1
 PATH = "assets.extra/k2sm.json"
@@ -97,7 +98,7 @@ def recorded_options(options: ConvertOptions) -> dict[str, Any]:
 def sha256(path: Path) -> str:
     # Large chunks, because a thread that hashes beside an import waits for the interpreter after each.
     digest, chunk = hashlib.sha256(), memoryview(bytearray(min(path.stat().st_size + 1, 2**24)))
-    with path.open("rb", buffering=0) as file:
+    with SharedFile(path) as file:
         for size in iter(lambda: file.readinto(chunk), 0):
             digest.update(chunk[:size])
     return digest.hexdigest()

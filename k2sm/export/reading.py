@@ -55,10 +55,6 @@ class Export:
     meta_graphs: list[MetaGraph]
     recorded: Manifest | None  # set where k2sm wrote the export
 
-    @property
-    def manifest(self) -> dict[str, Any] | None:
-        return self.recorded.to_json() if self.recorded else None
-
 
 def read_export(path: Path) -> Export:
     return FORMATS[sniff.require_export(path)].open(path)
@@ -211,9 +207,8 @@ def _dtype_name(enum: int) -> str:
     return tf.as_dtype(enum).base_dtype.name if enum else "unknown"
 
 
-def recorded_signature(record: Manifest | dict[str, Any]) -> Signature:
-    stored = asdict(record) if isinstance(record, Manifest) else record
-    return Signature(*([Endpoint(**endpoint) for endpoint in stored[side]] for side in ("inputs", "outputs")))
+def recorded_signature(record: Manifest) -> Signature:
+    return Signature(*([Endpoint(**asdict(end)) for end in ends] for ends in (record.inputs, record.outputs)))
 
 
 def _guessed_signature(graph: FrozenGraph) -> Signature:

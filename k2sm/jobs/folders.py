@@ -48,14 +48,14 @@ def convert_folder(folder: Path, output: Path, options: ConvertOptions, progress
 
 
 def _sort_out(folder: Path, options: ConvertOptions) -> tuple[list[Path], list[dict[str, str]]]:
-    """Return the models, and the other HDF5 and zip files. What is named as a model is one, so its fault is told."""
+    """Return the models, and the other files of their kinds. What is named as a model is one, so its fault is told."""
     models, skipped = [], []
     for path in sorted(folder.iterdir()):
         if path.name.startswith(".") or os.path.isdir(path):
             continue
         if path.suffix.lower() in _MODEL_SUFFIXES:
             models.append(path)
-        elif os.access(path, os.R_OK) and sniff.is_keras_file(path):
+        elif sniff.is_keras_file(path):
             refusal = _refusal_to_read(path, options)
             if refusal is None or isinstance(refusal, WeightsOnly):
                 models.append(path)

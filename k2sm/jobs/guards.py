@@ -9,6 +9,7 @@ from typing import Iterable, Iterator
 
 from k2sm.errors import K2smError, about
 from k2sm.options import SharedOptions
+from k2sm.source.shared_file import FileChanged
 from k2sm.usercode.loader import source_file
 
 
@@ -48,7 +49,8 @@ class Watch:
     def require_unchanged(self) -> None:
         for path, identity in self._as_found.items():
             if _identity(path) != identity:
-                raise K2smError("The file changed while k2sm read it.", "Try again once it is written.", str(path))
+                with about(path):
+                    raise FileChanged
 
 
 def _identity(path: Path) -> tuple[int, ...] | None:

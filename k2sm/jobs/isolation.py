@@ -5,12 +5,12 @@ from __future__ import annotations
 import gc
 import os
 import pickle
-import signal
 import subprocess
 import sys
 from typing import Any, Callable, NoReturn
 
 from k2sm.errors import K2smError, as_known
+from k2sm.stack import signals
 from k2sm.stack.onednn import WITHOUT_ONEDNN, may_use_onednn
 
 # multiprocessing would run the caller's script again. The path is set first, as -c puts the working folder on it.
@@ -46,8 +46,7 @@ def run_job(job: Callable[..., Any], *arguments: Any, **callbacks: Callable[...,
 
 def serve() -> NoReturn:
     gc.disable()
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the caller gets it too, and then ends this process
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # an exception clears the staged export away
+    signals.stop_on_signals(lambda code: None)
     messages = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # the user's code may print
 
@@ -65,4 +64,4 @@ def serve() -> NoReturn:
         send("error", as_known(error))
     finally:
         sys.stdout.flush()
-        os._exit(0)  # taking TensorFlow's objects down one by one would add half a second
+        signals.leave(0)
