@@ -18,7 +18,6 @@ from k2sm.jobs.folders import Progress, convert_folder
 from k2sm.jobs.guards import Watch, given_files, job_on
 from k2sm.jobs.witnesses import start_witnesses
 from k2sm.options import ConvertOptions, SharedOptions, VerifyOptions
-from k2sm.report.conversion import as_json
 from k2sm.report.usage import usage_examples
 from k2sm.source import sniff
 
@@ -71,6 +70,6 @@ def verify(model: Path | None, path: Path, options: VerifyOptions) -> dict[str, 
 
         export = read_export(path)
         export = replace(export, path=resources.enter_context(restorable(export.path)))
-        report = verify_against(source, export, options, witnesses) if source else replay(export, options)
+        report = verify_against(source, export, options, witnesses) if source else replay(export, options).to_json()
         watch.require_unchanged()
-    return as_json(report)
+    return report

@@ -29,7 +29,6 @@ from k2sm.jobs.checking import verify_staged
 from k2sm.jobs.warming import warmup_requests
 from k2sm.meaning.plan import Plan
 from k2sm.options import DEFAULT_SIGNATURE, DEFAULT_TAG, IMAGE_SIGNATURE, ConvertOptions
-from k2sm.report.conversion import as_json
 
 _TOO_LARGE_NOTE = "TensorFlow 1.15 reads no frozen graph over 1 GiB, so the weights are in variables/."
 _STATEFUL_NOTE = "The model is stateful: feed zeros as the first state, then each call's next state."
@@ -98,8 +97,8 @@ def write_export(
     if options.verify:
         progress("Verifying")
         with restorable(staged) as path:
-            reports = verify_staged(traced, keys, path, recorded, options, witnesses)
-        verification, recorded.verification = map(as_json, reports)
+            report, stored = verify_staged(traced, keys, path, recorded, options, witnesses)
+        verification, recorded.verification = report.to_json(), stored.to_json() if stored else None
     if not form.is_file:
         manifest.write(staged, recorded, hashes)
     return recorded, verification

@@ -33,7 +33,3 @@ class ConversionReport:
             "notes": [*self.recorded.notes, *self.notes],
             "verification": self.verification,
         }
-
-
-def as_json(report: Any) -> Any:
-    return report.to_json() if hasattr(report, "to_json") else report

@@ -46,7 +46,8 @@ def show_conversion(page: Page, report: Report) -> None:
 def _result(report: Report) -> str:
     if "error" in report:
         return "failed"
-    state = "verified" if report["verification"] else "not verified"
+    verification = report["verification"]
+    state = "not verified" if not verification else "verified in part" if verification["keras_gap"] else "verified"
     return f"{report['export']} ({'up to date' if report['up_to_date'] else state})"
 
 
