@@ -59,7 +59,7 @@ def convert(
     return run_job(entries.convert, Path(model), Path(output) if output else None, options, progress=show)
 
 
-def inspect(path: PathLike, *, architecture: PathLike | None = None) -> Report:
+def inspect(path: PathLike, *, architecture: PathLike | None = None, assume: Mapping[str, str] | None = None) -> Report:
     """Describe a Keras file, a SavedModel or a GraphDef."""
     return {"path": str(path), **entries.inspect(Path(path), _options(SharedOptions, locals()))}
 

@@ -79,19 +79,20 @@ def _tags(ctx: click.Context, parameter: click.Parameter, given: Sequence[str]) 
 
 
 _ARCHITECTURE = _option("--architecture", "JSON or YAML for a weights-only file.", "FILE")
+_ASSUME = _option(
+    "--assume",
+    "Settle something that the file cannot say. Repeatable.",
+    "NAME=CHOICE",
+    multiple=True,
+    callback=_answers,
+)
 _MODEL = [
     _ARCHITECTURE,
     _option(
         "--custom-objects", "Python file or module with your layers and functions. Repeatable.", "SOURCE", multiple=True
     ),
     _option("--trust-code", "Run Lambda bytecode that cannot be translated."),
-    _option(
-        "--assume",
-        "Settle something that the file cannot say. Repeatable.",
-        "NAME=CHOICE",
-        multiple=True,
-        callback=_answers,
-    ),
+    _ASSUME,
 ]
 _SHAPE = [
     _option("--batch-size", "Fix the batch dimension.", "N", type=int),
@@ -202,7 +203,7 @@ k2sm = click.Group(
         ),
         GroupedCommand(
             "inspect",
-            {"The model": [_ARCHITECTURE], "Output": _OUTPUT},
+            {"The model": [_ARCHITECTURE, _ASSUME], "Output": _OUTPUT},
             [click.Argument(["path"])],
             callback=_request("inspect", lambda progress, **options: api.inspect(**options)),
             help="Describe a Keras file, a SavedModel or a GraphDef, and say what stands in its way.",

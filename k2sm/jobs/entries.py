@@ -34,9 +34,12 @@ def convert(path: Path, output: Path | None, options: ConvertOptions, progress: 
 def inspect(path: Path, options: SharedOptions) -> dict[str, Any]:
     with job_on(path), Watch(given_files(path, options)) as watch, ExitStack() as files:
         if sniff.kind_of(path) in sniff.KERAS_KINDS:
-            report = describe_keras_file(path, Path(options.architecture) if options.architecture else None, files)
-        elif options.architecture:
-            raise UsageError("--architecture is for a Keras weights file, and this is an export.")
+            architecture = Path(options.architecture) if options.architecture else None
+            report = describe_keras_file(path, architecture, files, options.assume)
+        elif options.architecture or options.assume:
+            raise UsageError(
+                f"--{'assume' if options.assume else 'architecture'} is for a Keras file, and this is an export."
+            )
         else:
             report = _describe_export(path)
         watch.require_unchanged()

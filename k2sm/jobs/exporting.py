@@ -77,7 +77,7 @@ def write_export(
         built_with=plan.kit.name,
         rules=list(plan.rules),
         assumptions=[str(assumption) for assumption in plan.assumptions],
-        notes=[note for note, applies in notes.items() if applies],
+        notes=[*plan.notes, *(note for note, applies in notes.items() if applies)],
         form=options.format,
         frozen=is_frozen,
         random=random,

@@ -2,7 +2,9 @@
 
 import gc
 import pickle
+import shutil
 
+import h5py
 import pytest
 
 import k2sm
@@ -48,3 +50,13 @@ def test_the_collector_keeps_running(tmp_path):
 def test_a_misspelt_keyword_is_named():
     with pytest.raises(TypeError, match=r"^convert\(\) got an unexpected keyword argument 'quantise'"):
         k2sm.convert(MODEL, quantise="int8")
+
+
+def test_inspect_takes_answers(tmp_path):
+    model = shutil.copyfile(MODEL, tmp_path / "model.h5")
+    with h5py.File(model, "r+") as file:
+        file.attrs["backend"] = b"plaidml"
+    assert "backend" in " ".join(k2sm.inspect(model)["assumptions"])
+    answered = k2sm.inspect(model, assume={"backend": "theano"})
+    assert any("theano" in rule for rule in answered["rules"])
+    assert cli("inspect", model, "--assume", "nothing=yes").code == 2
