@@ -44,9 +44,9 @@ if ! cmp -s setup.cfg "$windows/installed"; then
     cp setup.cfg "$windows/installed"
 fi
 
-export WINEPREFIX="$PWD/.envs/wine" WINEDEBUG=-all WINEPATH="Z:$windows;Z:$windows/Library/bin" LC_ALL=C.UTF-8
+export WINEPREFIX="$PWD/.envs/wine" WINEDEBUG=-all WINEPATH="Z:$windows/Library/bin" LC_ALL=C.UTF-8
 [ -f "$WINEPREFIX/system.reg" ] || WINEDLLOVERRIDES="mscoree,mshtml=" wine wineboot --init
-export WINEDLLOVERRIDES="ucrtbase=n" # NumPy 2 aborts on Wine's own C library
+export WINEDLLOVERRIDES="ucrtbase=n,b" # NumPy 2 aborts on Wine's own C library, which k2sm.exe needs
 unset PYTHONPATH
 
 # Python under Wine takes only pipes and terminals as standard streams.

@@ -24,6 +24,7 @@ _SAVE_AGAIN = "Keras never writes such a file; save the model again with model.s
 _H5PY_ERRORS = (OSError, RuntimeError, KeyError, ValueError, TypeError, OverflowError)
 _KERAS_ATTRIBUTE = re.compile(rb"model_config|keras_version|backend|(layer|weight)_names\d*")
 _CHUNK_BYTES = 2**20
+_SLOWEST_BYTES_PER_SECOND = 2**22  # at which HDF5 and h5py work through one structure
 
 
 class Hdf5File:
@@ -128,25 +129,31 @@ def _objects(root: Any) -> Iterator[tuple[bytes, Any]]:
 class _WatchedFile(SharedFile):
     """Reaching a new part of the file is progress, so no file is too large."""
 
-    def __init__(self, advance: Callable[[], None], *where: Any) -> None:
+    def __init__(self, advance: isolation.Advance, *where: Any) -> None:
         super().__init__(*where)
         self._advance = advance
         self._seen: set[int] = set()
+        self._largest_read = 0
+
+    def advance(self) -> None:
+        self._advance(self._largest_read / _SLOWEST_BYTES_PER_SECOND)
 
     def readinto(self, buffer: Any) -> int:
         if self.tell() not in self._seen:
             self._seen.add(self.tell())
-            self._advance()
+            self._largest_read = max(self._largest_read, len(buffer))
+            self.advance()
         return super().readinto(buffer)
 
 
-def _first_fault(place: Any, start: int, size: int, advance: Callable[[], None]) -> str | None:
+def _first_fault(place: Any, start: int, size: int, advance: isolation.Advance) -> str | None:
     """Follow every structure that reading the model will follow, and return what HDF5 objects to."""
     try:
-        root = h5py.File(_WatchedFile(advance, place, start, size), "r")
+        file = _WatchedFile(advance, place, start, size)
+        root = h5py.File(file, "r")
         _read_attributes(root)
         for name, item in _objects(root):
-            advance()
+            file.advance()
             if isinstance(item, h5py.h5g.GroupID):
                 _read_attributes(h5py.Group(item))
             elif isinstance(item, h5py.h5d.DatasetID):

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import faulthandler
-import functools
 import gc
 import json
 import os
@@ -22,10 +21,11 @@ from typing import Any, Callable
 
 from k2sm.errors import InternalError
 
-Trial = Callable[[Callable[[], None]], Any]
+Advance = Callable[[float], None]
+Trial = Callable[[Advance], Any]
 
 FORKS = sys.platform == "linux"  # a fork costs milliseconds, but is unsafe on macOS
-_STALL_CPU_SECONDS = 2  # of the child's own, so neither a slow disk nor a busy machine counts
+_STALL_CPU_SECONDS = 0.5  # of the child's own, so neither a slow disk nor a busy machine counts
 _STALL_SECONDS_ON_WINDOWS = 10
 _SPARE_BYTES = 2**30
 _SET_PARENT_DEATH_SIGNAL = 1
@@ -44,9 +44,10 @@ class DidNotFinish(Exception):
 
 
 def run_apart(trial: Trial, stdin: int | None = None) -> Any:
-    """Return `trial(advance)`, which must be short JSON. The trial calls `advance` whenever it makes progress.
+    """Return `trial(advance)`, which must be short JSON.
 
-    The trial must be picklable, and finds the descriptor `stdin` as its number 0.
+    Whenever it makes progress, the trial calls `advance` with the extra CPU seconds that its next step may need.
+    It must be picklable, and finds the descriptor `stdin` as its number 0.
     """
     said = _forked(trial, stdin) if FORKS else _spawned(trial, stdin)
     before, started, answer = said.partition(_STARTED)
@@ -135,7 +136,7 @@ def _serve(trial: Trial, answers: int) -> None:
 
         last = 0.0
 
-        def advance() -> None:
+        def advance(extra_seconds: float) -> None:
             nonlocal last
             if time.monotonic() > last + 0.1:  # each new timer is a new thread
                 last = time.monotonic()
@@ -145,10 +146,13 @@ def _serve(trial: Trial, answers: int) -> None:
     else:
         signal.signal(signal.SIGVTALRM, signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGVTALRM])
-        advance: Any = functools.partial(signal.setitimer, signal.ITIMER_VIRTUAL, _STALL_CPU_SECONDS)
+
+        def advance(extra_seconds: float) -> None:
+            signal.setitimer(signal.ITIMER_VIRTUAL, _STALL_CPU_SECONDS + extra_seconds)
+
     with open(answers, "wb", buffering=0, closefd=False) as stream:
         stream.write(_STARTED)
-        advance()
+        advance(0)
         try:
             outcome = {"result": trial(advance)}
         except Exception:
