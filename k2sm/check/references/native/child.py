@@ -41,13 +41,12 @@ class Child:
         self._python = python or sys.executable
         self._remedy = _CHECK_PYTHON if python else USE_PYTHON
         self._replies: queue.Queue[Any] = queue.Queue()
-        self._files = contextlib.ExitStack()
-        self._noise = self._files.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        self._noise = tempfile.TemporaryFile()  # noqa: SIM115
         environment = _environment()
         if python is None:
             environment.pop("TF_USE_LEGACY_KERAS", None)
             environment.update(
-                KERAS_HOME=self._files.enter_context(tempfile.TemporaryDirectory(prefix="k2sm-")),
+                KERAS_HOME=os.devnull,  # no keras.json is read or written
                 KERAS_BACKEND="tensorflow",
                 TF_ENABLE_ONEDNN_OPTS="1" if one_dnn else "0",
             )
@@ -61,7 +60,7 @@ class Child:
                 env=environment,
             )
         except OSError as error:
-            self._files.close()
+            self._noise.close()
             raise Unavailable(f"{self._python} cannot be started: {error.strerror}.", self._remedy) from error
         threading.Thread(target=self._listen, daemon=True).start()
 
@@ -106,8 +105,7 @@ class Child:
         self.process.stdin.close()  # this ends the script even if the process was only its launcher
         self._replies.put(None)
         self.process.wait()
-        with contextlib.suppress(OSError):  # on Windows, the script may outlive its launcher by a moment
-            self._files.close()
+        self._noise.close()
 
     def _listen(self) -> None:
         with self.process.stdout as stream:

@@ -43,7 +43,10 @@ def drop_compiling(model: dict[str, Any]) -> None:
 def skip_initializers(model: dict[str, Any], users: Container[str]) -> None:
     """Keras's own layers start from zeros, since the file's weights follow, and compute no penalties."""
     for _, entry in layer_entries(model):
-        if isinstance(entry["config"], dict) and entry["class_name"].rpartition(">")[2] not in users:
+        if not isinstance(entry["config"], dict) or entry["class_name"].rpartition(">")[2] in users:
+            continue
+        # An old Embedding records its input's dtype. Keras refuses that, but zeros would give it integer weights.
+        if "int" not in str(entry["config"].get("dtype")):
             for key, value in entry["config"].items():
                 if value is not None and key.endswith(("_initializer", "_regularizer", "_constraint")):
                     entry["config"][key] = "zeros" if key.endswith("_initializer") else None

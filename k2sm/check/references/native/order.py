@@ -64,7 +64,7 @@ class Order:
             config = self._config(staged)
             for entry in configs.objects_in(config):
                 if str(entry.get("module") or "keras").partition(".")[0] not in ("keras", "tf_keras", "builtins"):
-                    raise Unavailable("Keras's loader would import a module that the file names.")
+                    raise Unavailable("The file is not given to Keras's loader. It names a module.")
             provider = Provider(
                 plan, self.trust_code, sorted({str(one["class_name"]) for one in configs.objects_in(config)}), []
             )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shutil
 import tempfile
 import threading
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -129,12 +130,14 @@ class NativeKeras:
         if self._python is None and order.has_channels_first and not stack.is_reference_stack():
             self._replace_child(one_dnn=True)  # TensorFlow's plain CPU kernels take channels last only
         try:
-            with tempfile.TemporaryDirectory(prefix="k2sm-") as folder:
+            with ExitStack() as cleanup:
+                folder = tempfile.mkdtemp(prefix="k2sm-")
+                cleanup.callback(shutil.rmtree, folder, ignore_errors=True)  # a Keras that failed may hold it open
                 staged = StagedModel(order.path, order.architecture, Path(folder))
                 failures = []
                 for attempt in order.attempt_there(staged) if self._python else order.attempts_here(staged):
                     try:
-                        return self._try(attempt, order), attempt.shared
+                        return self._try(attempt, order, folder), attempt.shared
                     except KerasFailed as error:
                         failures.append(error)
         except InternalError:
@@ -146,12 +149,12 @@ class NativeKeras:
             raise Unavailable(reason, "Set TMPDIR to a folder with room for it.") from error
         raise Unavailable(f"{self._keras} cannot load the file: {failures[-1]}.", self._remedy)
 
-    def _try(self, attempt: Attempt, order: Order) -> str:
+    def _try(self, attempt: Attempt, order: Order, scratch: str) -> str:
         assert self._child
         if order.modules or order.trust_code:
             self._child.is_reusable = False
         try:
-            self._keras: str = self._child.ask("use", **attempt.use)
+            self._keras: str = self._child.ask("use", scratch=scratch, **attempt.use)
         except KerasFailed as error:
             raise Unavailable(f"No Keras for this file can be imported: {error}.", self._remedy) from error
         self._child.ask("load", folder=os.getcwd(), runs_saved_code=bool(self._python), **attempt.load)

@@ -6,12 +6,12 @@ finds the extension that it insists on, and reads the config that is written her
 
 from __future__ import annotations
 
+import contextlib
 import json
 import shutil
 import zipfile
-from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import Any, Iterator
 
 import h5py
 
@@ -23,13 +23,20 @@ _CONFIG = "config.json"
 _CHUNK_BYTES = 2**20
 
 
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[Any]:
+    """Through a stream, so that HDF5 takes no lock, which a process forked meanwhile would keep."""
+    with path.open("r+b") as stream, h5py.File(stream, "r+") as file:
+        yield file
+
+
 class StagedModel:
     """`file` and `architecture` are what Keras is given, once `write_config` has run."""
 
     def __init__(self, path: Path, architecture: Path | None, folder: Path) -> None:
         self._copy = Path(shutil.copyfile(path, folder / "copy"))
         self.architecture = Path(shutil.copyfile(architecture, folder / "architecture")) if architecture else None
-        with ExitStack() as files:
+        with contextlib.ExitStack() as files:
             self.source = read_source(self._copy, self.architecture, files)
         self._is_archive = sniff.kind_of(self._copy) == sniff.ARCHIVE
         self.was_yaml = False
@@ -37,7 +44,7 @@ class StagedModel:
         if self._is_archive:
             self.file, self.architecture = folder / "model.keras", None
             return
-        with h5py.File(self._copy, "r") as file:
+        with _opened(self._copy) as file:
             is_named = "model_weights" in file or any(key.startswith("layer_names") for key in file.attrs)
         self.file = folder / ("model.h5" if is_named else "model.weights.h5")
         self._copy.rename(self.file)
@@ -59,7 +66,7 @@ class StagedModel:
         if self._is_archive:
             with zipfile.ZipFile(self._copy) as archive:
                 return archive.read(_CONFIG)
-        with h5py.File(self._copy, "r") as file:
+        with _opened(self._copy) as file:
             return file.attrs["model_config"]
 
     def write_config(self, config: Any) -> None:
@@ -69,7 +76,7 @@ class StagedModel:
         elif self._is_archive:
             self._repack(text)
         else:
-            with h5py.File(self.file, "r+") as file:
+            with _opened(self.file) as file:
                 file.attrs["model_config"] = text
                 if "training_config" in file.attrs:  # the oldest Kerases have no compile=False
                     del file.attrs["training_config"]

@@ -67,6 +67,7 @@ def _numbers(version):
 class Keras(object):
     def __init__(self, package, module):
         self.module, self.backend = module, module.backend
+        self.registered = {}
         self.tf = sys.modules.get("tensorflow")
         release = getattr(module, "__version__", None) or self.tf.__version__
         self.version = _numbers(release)
@@ -84,6 +85,7 @@ class Keras(object):
         self.calls_directly = self.is_standalone or (not self.is_keras3 and _numbers(self.tf.__version__) < (1, 14))
 
     def pin(self, floatx):
+        self.registered = dict(self.module.utils.get_custom_objects())
         self.backend.set_floatx(floatx)
         self.backend.set_image_data_format("channels_last")
         self.backend.set_epsilon(1e-7)
@@ -91,8 +93,11 @@ class Keras(object):
             self.module.mixed_precision.set_global_policy(floatx)
 
     def clear(self):
-        if hasattr(self.backend, "clear_session"):
-            self.backend.clear_session()
+        """Forget the last model, and whatever its code registered."""
+        self.backend.clear_session()
+        registry = self.module.utils.get_custom_objects()
+        registry.clear()
+        registry.update(self.registered)
 
     def is_model(self, layer):
         return isinstance(layer, self.module.models.Model)

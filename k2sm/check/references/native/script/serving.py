@@ -7,6 +7,7 @@ from __future__ import absolute_import
 import gc
 import os
 import re
+import shutil
 import sys
 import threading
 
@@ -21,6 +22,9 @@ else:
 # What TensorFlow says of an op that it cannot compute on a CPU, whatever the batch.
 _NO_KERNEL = re.compile(
     r"NHWC|NCHW|NDHWC|No OpKernel|No registered '\w+' OpKernel|grouped convolutions|could not find reg"
+)
+_PADDING = re.compile(
+    r" using config=\{.*\}(?=\. Exception)|((Call a|A)rguments received|Full object config|Please ensure you).*"
 )
 
 
@@ -45,10 +49,15 @@ def serve(requests, replies):
 
 def _listen(requests, inbox):
     """In a thread of its own, so that a closed pipe ends the process even while Keras is busy."""
+    scratch = None
     try:
         while True:
-            inbox.put(wire.receive(requests))
+            request = wire.receive(requests)
+            scratch = request.pop("scratch", scratch)
+            inbox.put(request)
     finally:
+        if scratch:  # the copy of the model, which a parent that was killed could not remove
+            shutil.rmtree(scratch, ignore_errors=True)
         os._exit(0)
 
 
@@ -62,10 +71,10 @@ def _failure(error):
     no_kernel = [line for line in lines if _NO_KERNEL.search(line)][-1:]
     # Keras and TensorFlow put a stack trace before the cause, and the call's arguments after it.
     last_frame = max([number for number, line in enumerate(lines) if line.startswith('File "')] or [-1])
-    cause = re.split("(Call a|A)rguments received|Full object config", " ".join(no_kernel or lines[last_frame + 1 :]))
+    cause = _PADDING.sub("", " ".join(no_kernel or lines[last_frame + 1 :]))
     return {
         "error": type(error).__name__,
-        "text": cause[0].strip()[:400],
+        "text": cause.strip()[:400],
         "is_final": bool(no_kernel) or isinstance(error, network.Unsupported),
     }
 
@@ -78,7 +87,9 @@ class Server(object):
 
     def use(self, packages, floatx):
         """Import the first of these Kerases that is installed, and describe it."""
-        self.forget()
+        self.model = None
+        if self.keras:
+            self.keras.clear()
         try:
             self.keras = kerases.first_installed(packages, floatx)
         finally:
@@ -101,8 +112,3 @@ class Server(object):
 
     def layer_outputs(self, inputs, replaced):
         return self.model.layer_outputs(inputs, replaced)
-
-    def forget(self):
-        self.model = None
-        if self.keras:
-            self.keras.clear()

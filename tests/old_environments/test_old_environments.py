@@ -1,0 +1,68 @@
+"""--python against real old releases of Keras. tools/test_old_keras.sh makes their environments, and runs this."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "check" / "native"))
+from native_support import native
+
+ENVIRONMENTS = os.environ.get("K2SM_OLD_ENVIRONMENTS")
+RELEASES = {
+    "keras-1.2.2": ("keras", "keras 1.2.2"),
+    "keras-2.0.8-py2": ("keras", "keras 2.0.8"),
+    "keras-2.2.4": ("keras", "keras 2.2.4"),
+    "tfkeras-2.4": ("tensorflow.keras", "tf.keras 2.4.4"),
+}
+
+pytestmark = pytest.mark.skipif(not ENVIRONMENTS, reason="run `make test-old-keras`")
+
+
+@pytest.fixture(scope="module", params=RELEASES)
+def old(request, tmp_path_factory):
+    """An old environment, and a folder of models that it saved."""
+    python, folder = Path(ENVIRONMENTS, request.param, "bin", "python"), tmp_path_factory.mktemp(request.param)
+    package, description = RELEASES[request.param]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HOME", str(folder))  # the oldest Kerases look for keras.json nowhere else
+        patch.delenv("PYTHONPATH", raising=False)
+        subprocess.run([python, Path(__file__).with_name("make_old_models.py"), package, folder], check=True)
+        yield SimpleNamespace(python=python, folder=folder, description=description)
+
+
+def assert_close(got, want):
+    np.testing.assert_allclose(got, want, rtol=0, atol=1e-5)
+
+
+def test_predictions_layers_and_replacements(old):
+    recorded = np.load(old.folder / "with_lambda.npz")
+    steps = [recorded["steps"]]
+    with native(old.folder / "with_lambda.h5", old.python) as keras:
+        assert (keras.description, keras.shared) == (old.description, [])
+        assert_close(keras.run(steps), [recorded["expected"]])
+        layers = keras.layer_outputs(steps)
+        assert set(layers) == {"lstm", "shifted", "inner/first", "inner/last"}
+        assert_close(layers["shifted"], [layers["lstm"][0] * 2 + 1])
+        assert_close(keras.run([0 * steps[0]], {"inner/first": layers["inner/first"]}), [recorded["expected"]])
+    with native(old.folder / "with_lambda.h5", old.python, output_layer=["inner/first"]) as keras:
+        assert_close(keras.run(steps), layers["inner/first"])
+
+
+def test_custom_code(old):
+    recorded = np.load(old.folder / "with_custom_code.npz")
+    with native(old.folder / "with_custom_code.h5", old.python, custom_objects=[old.folder / "old_layers.py"]) as keras:
+        assert_close(keras.run([recorded["steps"]]), [recorded["expected"]])
+
+
+def test_states(old):
+    recorded = np.load(old.folder / "stateful.npz")
+    steps, zeros = recorded["steps"], np.zeros((2, 2), "float32")
+    with native(old.folder / "stateful.h5", old.python) as keras:
+        assert_close(keras.run([0 * steps, zeros], {"before": [np.tanh(steps)]}), [recorded["expected"]] * 2)
+        assert_close(keras.run([steps, zeros]), [recorded["expected"]] * 2)
+        assert not np.array_equal(keras.run([steps, zeros + 1])[0], recorded["expected"])
