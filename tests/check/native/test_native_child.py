@@ -10,10 +10,10 @@ import hypothesis
 import numpy as np
 import pytest
 from hypothesis.extra import numpy as arrays
+from native_support import native
 
 from k2sm.check.references.native import NativeKeras, Unavailable, child, reusing_children
 from k2sm.check.references.native.script import wire
-from native_support import native
 from support import SAMPLES, python
 
 MODEL = SAMPLES / "shapes.h5"

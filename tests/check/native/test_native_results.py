@@ -5,9 +5,9 @@ import json
 import h5py
 import numpy as np
 import pytest
+from native_support import native
 
 from k2sm.check.references.native import BatchRefused, Unavailable, reusing_children
-from native_support import native
 from support import IS_REFERENCE, ROOT, SAMPLES, edit_config, layer_entry, normal, predict, saved
 
 

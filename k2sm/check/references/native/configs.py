@@ -71,10 +71,7 @@ def set_input_shapes(model: dict[str, Any], shapes: Mapping[str, Sequence[int | 
             entry["config"][key] = list(shape[1:] if key == "input_shape" else shape)
 
 
-def objects_in(value: Any) -> Iterator[dict[str, Any]]:
-    """Yield everything that names a class, wherever it is."""
-    if isinstance(value, dict) and "class_name" in value:
-        yield value
-    if isinstance(value, (dict, list)):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from objects_in(item)
+def rename(model: dict[str, Any]) -> None:
+    """A model's name becomes a TensorFlow scope, which it did not have to be for older writers."""
+    if isinstance(model["config"], dict):
+        model["config"]["name"] = "model"

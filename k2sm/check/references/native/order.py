@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
+import copy
 import os
-import pickle
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Iterator
 
 from k2sm.check.references.native import configs
-from k2sm.check.references.native.failures import Unavailable
-from k2sm.check.references.native.provider import Provider, snapshot
+from k2sm.check.references.native.disarming import code_layers, disarm
+from k2sm.check.references.native.provider import Provider
 from k2sm.check.references.native.staging import StagedModel
 from k2sm.meaning.plan import Plan
 from k2sm.options import SharedOptions
@@ -21,6 +20,7 @@ from k2sm.writers import KERAS3, TF_KERAS
 _KERAS_3 = [("keras", [3])]
 _TF_KERAS = [("tf_keras", [2]), ("tensorflow.keras", [1, 2])]
 _STANDALONE = [("keras", [1, 2])]
+_NAMES_SHOWN = 5
 
 
 @dataclass
@@ -33,10 +33,9 @@ class Attempt:
 
 
 class Order:
-    def __init__(self, path: Path, plan: Plan, options: SharedOptions) -> None:
+    def __init__(self, plan: Plan, options: SharedOptions) -> None:
         model = plan.source.model
-        self.path = path.absolute()
-        self.architecture = Path(options.architecture).absolute() if options.architecture else None
+        self.user, self.era = plan.user, copy.deepcopy(plan.era)
         self.modules = [os.path.abspath(name) if os.path.isfile(name) else name for name in options.custom_objects]
         self.trust_code = options.trust_code
         self.family = plan.source.writer.family
@@ -45,7 +44,8 @@ class Order:
         self.cuts = [_path_named(model, name) for name in options.output_layer]
         self.stateful = [path for path, layer in _calls(model) if any(one.carried_state for one in _parts(layer))]
         self.has_channels_first = "channels_first" in plan.era.shown_data_formats
-        self._plan = snapshot(plan)
+        self._code_layers = copy.deepcopy(dict(code_layers(model)))
+        self._use = {"packages": [(plan.kit.package, [2, 3])], "floatx": plan.era.floatx}
 
     def attempt_there(self, staged: StagedModel) -> Iterator[Attempt]:
         """For --python: the file as it is, code included."""
@@ -57,30 +57,25 @@ class Order:
 
     def attempts_here(self, staged: StagedModel) -> Iterator[Attempt]:
         """For the installed Keras: the way that shares least with k2sm comes first."""
-        plan = pickle.loads(self._plan)
-        use = {"packages": [(plan.kit.package, [2, 3])], "floatx": plan.floatx}
-        counts = []
-        for translates_ops in (False, True):
+        earlier = None
+        for keeps_ops in (True, False):
             config = self._config(staged)
-            for entry in configs.objects_in(config):
-                if str(entry.get("module") or "keras").partition(".")[0] not in ("keras", "tf_keras", "builtins"):
-                    raise Unavailable("The file is not given to Keras's loader. It names a module.")
-            provider = Provider(
-                plan, self.trust_code, sorted({str(one["class_name"]) for one in configs.objects_in(config)}), []
-            )
-            provider.replace_code(config, translates_ops)
-            counts.append(len(provider.translated))
-            if translates_ops and counts[0] == counts[1]:
+            translated = disarm(config, self._code_layers, self.user, self.trust_code, keeps_ops)
+            if len(translated) == earlier:
                 return
-            configs.skip_initializers(config, provider.user_names if self.modules else ())
+            earlier = len(translated)
+            configs.rename(config)
+            configs.skip_initializers(config, self.user)
             staged.write_config(config)
-            shared = self._shared(staged) + provider.shared()
-            is_needed = provider.translated or self.modules
-            yield Attempt(use, self._load(staged, self.modules, provider if is_needed else None), shared)
+            names = list(self.user), list(self.user.imported), list(self.user.named_in(config))
+            provider = Provider(self.era, self.trust_code, translated, *names, adapted_modules=[])
+            shared = self._shared(staged) + _supplied(translated)
+            is_needed = translated or self.modules
+            yield Attempt(self._use, self._load(staged, self.modules, provider if is_needed else None), shared)
             if self.modules:
                 provider.adapted_modules = self.modules
                 adapted = "k2sm's loader ran the custom objects, which a plain import cannot."
-                yield Attempt(use, self._load(staged, [], provider), [*shared, adapted])
+                yield Attempt(self._use, self._load(staged, [], provider), [*shared, adapted])
 
     def _config(self, staged: StagedModel) -> Any:
         config = staged.config()
@@ -102,6 +97,12 @@ class Order:
 
     def _shared(self, staged: StagedModel) -> list[str]:
         return ["k2sm parsed the YAML."] if staged.was_yaml else []
+
+
+def _supplied(translated: list[Layer | None]) -> list[str]:
+    names = [ascii(layer.name) for layer in translated if layer]
+    listed = ", ".join(names[:_NAMES_SHOWN]) + (" and more" if names[_NAMES_SHOWN:] else "")
+    return [f"k2sm supplied the code of {listed}."] if names else []
 
 
 def _calls(model: Model, path: configs.LayerPath = ()) -> Iterator[tuple[configs.LayerPath, Layer]]:

@@ -1,141 +1,96 @@
 """The custom objects that the installed Keras gets: the user's that the file names, and translated code.
 
-A `Provider` is made here, and pickled to the child, where it is called.
+A `Provider` is pickled to the child, and called there.
 """
 
 from __future__ import annotations
 
 import contextlib
-import copyreg
-import io
-import json
 import pickle
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Iterator
+from typing import Any
 
 import numpy as np
 
-from k2sm.arrays import LazyArray
-from k2sm.check.references.native import configs
-from k2sm.check.references.native.failures import Unavailable
-from k2sm.code import CODE_LAYERS, check_code_layer, replacement_names
-from k2sm.errors import K2smError
-from k2sm.meaning.plan import Plan
-from k2sm.source.architecture import parse_json
+from k2sm import stack
+from k2sm.meaning.era import Era
+from k2sm.meaning.gate import UserCode
 from k2sm.source.description import Layer, leaves
 
-_TRANSLATED = "K2smTranslated"
-_KERAS_CAN_RUN = ("TFOpLambda", "SlicingOpLambda", "TensorFlowOpLayer")
-_LAYER_KEYS = ("name", "batch_input_shape", "dtype")
+TRANSLATED = "K2smTranslated"  # the class in place of a layer that holds code
 
-
-def snapshot(plan: Plan) -> bytes:
-    """A plan as it is now, without the values of its weights."""
-    buffer = io.BytesIO()
-    pickler = pickle.Pickler(buffer)
-    pickler.dispatch_table = {**copyreg.dispatch_table, LazyArray: _without_values}
-    pickler.dump(plan)
-    return buffer.getvalue()
-
-
-def _without_values(array: LazyArray) -> tuple[Any, ...]:
-    return LazyArray, (array.name, array.shape, array.dtype, None)
-
-
-def described_layers(holder: Any, path: configs.LayerPath = ()) -> Iterator[tuple[configs.LayerPath, Layer]]:
-    """Yield each layer within a model or wrapper, under the path that `configs.layer_entries` gives it."""
-    for layer in holder.inner_layers() if isinstance(holder, Layer) else holder.layers:
-        is_part = getattr(holder, "is_one_layer", False)
-        own = path if is_part else (*path, layer.name)
-        if not is_part or layer.name == path[-1]:
-            yield own, layer
-            yield from described_layers(layer.model or layer, own)
+_UNTIL_EXIT = contextlib.ExitStack()  # a child that has run the user's code serves no other model
 
 
 @dataclass
 class Provider:
-    plan: Plan
+    era: Era
     trust_code: bool
-    user_names: list[str]
+    translated: list[Layer | None]  # by `number` in the config; None for a layer that no output needs
+    own_names: list[str]  # those of `UserCode.objects`
+    imported_names: list[str]  # those of `UserCode.imported`
+    wanted: list[str]  # the config's spellings of the user's objects
     adapted_modules: list[str]  # the user's code, where k2sm's loader is to run it and not a plain import
-    translated: list[Layer | None] = field(default_factory=list)  # None for a layer that no output needs
-
-    def replace_code(self, config: Any, translates_ops: bool) -> None:
-        """Leave no layer in a config whose code the file chose, but for the ops on the allow-list."""
-        described = dict(described_layers(self.plan.source.model))
-        kept = set()
-        for path, entry in list(configs.layer_entries(config)):
-            if entry["class_name"] not in CODE_LAYERS:
-                continue
-            saved = Layer(path[-1], entry["class_name"], parse_json(json.dumps(entry["config"])))
-            saved.saved_class = saved.class_name
-            if (
-                not translates_ops
-                and _is_allowed_op(saved)
-                and not set(replacement_names(saved)) & set(self.user_names)
-            ):
-                kept.add(id(entry))
-                continue
-            layer = described.get(path)
-            if layer is None and not _is_allowed(saved):
-                self.translated.append(None)
-            else:
-                self.translated.append(layer if layer and layer.class_name == saved.class_name else saved)
-            settings = {key: entry["config"][key] for key in _LAYER_KEYS if key in entry["config"]}
-            entry.update(class_name=_TRANSLATED, config={**settings, "number": len(self.translated) - 1})
-            for key in ("module", "registered_name", "build_config"):
-                entry.pop(key, None)
-        for entry in configs.objects_in(config) if not self.trust_code else ():
-            if str(entry["class_name"]) in (*CODE_LAYERS, "__lambda__") and id(entry) not in kept:
-                raise Unavailable(f"Keras's loader would run the code of a {entry['class_name']} in the file.")
-
-    def shared(self) -> list[str]:
-        names = [ascii(layer.name) for layer in self.translated if layer]
-        listed = ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
-        return [f"k2sm supplied the code of {listed}."] if names else []
 
     def for_script(self) -> dict[str, Any]:
         package = Path(__file__).parents[3]
         return {"package": ["k2sm", str(package)], "pickle": np.frombuffer(pickle.dumps(self), np.uint8)}
 
     def __call__(self, keras: Any, namespace: dict[str, Any]) -> dict[str, Any]:
-        from k2sm.code.evaluate import build_code_layer  # these import TensorFlow
+        """`namespace` holds what a plain import of the user's code gave."""
+        user = self._adapted() if self.adapted_modules else self._plain(keras, namespace)
+        objects = {name: user.function(name) for name in self.wanted}
+        for name in (name for name, found in objects.items() if found is None):
+            raise ImportError(f"the custom objects give no {name}")
+
+        def from_config(config: dict[str, Any]) -> Any:
+            settings = dict(config)
+            return self._layer(keras, user, self.translated[settings.pop("number")], settings)
+
+        maker = type(TRANSLATED, (keras.layers.Layer,), {"from_config": staticmethod(from_config)})
+        return {**objects, TRANSLATED: maker}
+
+    def _plain(self, keras: Any, namespace: dict[str, Any]) -> UserCode:
+        registered = keras.utils.get_custom_objects()
+        found = {**{name.rpartition(">")[2]: one for name, one in registered.items()}, **namespace, **registered}
+        own, imported = (
+            {name: found[name] for name in names if name in found} for names in (self.own_names, self.imported_names)
+        )
+        return UserCode(own, imported)
+
+    def _adapted(self) -> UserCode:
         from k2sm.usercode.loader import load_custom_objects
 
-        plan = self.plan
-        if self.adapted_modules:
-            namespace = load_custom_objects(self.adapted_modules, plan.kit, plan)
-        objects = {name: namespace[name] for name in self.user_names if name in namespace}
+        tf = stack.import_tensorflow()
 
-        def make(config: dict[str, Any]) -> Any:
-            settings = dict(config)
-            layer = self.translated[settings.pop("number")]
-            if layer is None:
-                return _layer_around(keras, lambda *args, **kwargs: leaves(args)[0], settings)
-            built = build_code_layer(layer, plan.kit, plan.era, namespace, self.trust_code, [])
-            if layer.class_name != "Lambda":
-                return _layer_around(keras, built, settings)
-            return keras.layers.Lambda(built.function, mask=built.mask, **settings)  # type: ignore[attr-defined]
+        def with_a_value(create: Any, **settings: Any) -> Any:
+            """The loader's stand-ins for old functions make variables without one."""
+            if settings.get("initial_value") is None:
+                settings["initial_value"] = np.zeros(settings["shape"], tf.as_dtype(settings["dtype"]).name)
+            return create(**settings)
 
-        return {**objects, _TRANSLATED: type(_TRANSLATED, (keras.layers.Layer,), {"from_config": staticmethod(make)})}
+        _UNTIL_EXIT.enter_context(tf.variable_creator_scope(with_a_value))
+        return load_custom_objects(self.adapted_modules, self.era)
+
+    def _layer(self, keras: Any, user: UserCode, layer: Layer | None, settings: dict[str, Any]) -> Any:
+        from k2sm.code.evaluate import build_code_layer  # it imports TensorFlow
+
+        if layer is None:
+            return _layer_around(keras, lambda inputs, **kwargs: leaves(inputs)[0], settings)
+        kit = stack.kit_for(self.era.writer)
+        built: Any = build_code_layer(layer, kit, self.era, user, self.trust_code, [], user.imported)
+        if layer.class_name != "Lambda":
+            return _layer_around(keras, built, settings)
+        return keras.layers.Lambda(built.function, mask=built.mask, **settings)
 
 
 def _layer_around(keras: Any, function: Any, settings: dict[str, Any]) -> Any:
+    tf = stack.import_tensorflow()
+
     class Op(keras.layers.Layer):
+        @tf.autograph.experimental.do_not_convert
         def call(self, inputs: Any, **kwargs: Any) -> Any:
             return function(inputs, **{key: value for key, value in kwargs.items() if key != "training"})
 
     return Op(**settings)
-
-
-def _is_allowed(layer: Layer) -> bool:
-    with contextlib.suppress(K2smError):
-        check_code_layer(layer)
-        return True
-    return False
-
-
-def _is_allowed_op(layer: Layer) -> bool:
-    is_readable = not isinstance(layer.config.get("node_def"), str)  # the op of a serialised node is checked later
-    return layer.class_name in _KERAS_CAN_RUN and is_readable and _is_allowed(layer)

@@ -7,9 +7,9 @@ import shutil
 import tempfile
 import threading
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any, Callable, Mapping, Optional, Sequence
+from typing import Any, Callable, Iterator, Mapping, Optional, Sequence
 
 import numpy as np
 
@@ -17,8 +17,9 @@ from k2sm import stack
 from k2sm.check.references.native.child import Child, KerasFailed
 from k2sm.check.references.native.failures import USE_PYTHON, BatchRefused, Unavailable
 from k2sm.check.references.native.order import Attempt, Order
-from k2sm.check.references.native.staging import StagedModel
+from k2sm.check.references.native.staging import GuardedModel, StagedModel
 from k2sm.errors import InternalError, K2smError
+from k2sm.meaning.gate import require_inert
 from k2sm.meaning.plan import Plan
 from k2sm.options import SharedOptions
 
@@ -48,6 +49,7 @@ class NativeKeras:
         self._python = python
         self._remedy = USE_PYTHON if python is None else _USE_WRITER
         self._child: Child | None = None
+        self._files = ExitStack()
         self._worker = ThreadPoolExecutor(1)
         self._last: Future[Any] | None = None
         self._loaded: Future[tuple[str, list[str]]] | None = None
@@ -68,7 +70,15 @@ class NativeKeras:
     def load(self, path: Path, plan: Plan, options: SharedOptions) -> None:
         """Have the child load the file that `plan` was made from, with the options that it was made with. Once."""
         assert self._loaded is None, "a NativeKeras loads one file"
-        self._loaded = self._in_turn(self._load, Order(path, plan, options))
+        guarded = None
+        try:  # in this thread: the guards fork, which hangs in a thread beside one that has a TensorFlow session
+            with _as_unavailable(self._remedy):
+                if self._python is None:
+                    require_inert(plan.source.config, plan.user, options.trust_code)
+                guarded = GuardedModel(path, Path(options.architecture) if options.architecture else None, self._files)
+        except Unavailable as failure:
+            self._failure = self._failure or failure
+        self._loaded = self._in_turn(self._load, guarded, Order(plan, options))
 
     def wait(self) -> None:
         """Return once the file is loaded."""
@@ -126,27 +136,19 @@ class NativeKeras:
         self._last = self._worker.submit(unless_failed)
         return self._last
 
-    def _load(self, order: Order) -> tuple[str, list[str]]:
+    def _load(self, guarded: GuardedModel, order: Order) -> tuple[str, list[str]]:
         if self._python is None and order.has_channels_first and not stack.is_reference_stack():
             self._replace_child(one_dnn=True)  # TensorFlow's plain CPU kernels take channels last only
-        try:
-            with ExitStack() as cleanup:
-                folder = tempfile.mkdtemp(prefix="k2sm-")
-                cleanup.callback(shutil.rmtree, folder, ignore_errors=True)  # a Keras that failed may hold it open
-                staged = StagedModel(order.path, order.architecture, Path(folder))
-                failures = []
-                for attempt in order.attempt_there(staged) if self._python else order.attempts_here(staged):
-                    try:
-                        return self._try(attempt, order, folder), attempt.shared
-                    except KerasFailed as error:
-                        failures.append(error)
-        except InternalError:
-            raise
-        except K2smError as error:
-            raise Unavailable(f"The file is not given to Keras's loader. {error.cause}", self._remedy) from error
-        except OSError as error:
-            reason = f"The model cannot be copied for Keras's loader: {error}."
-            raise Unavailable(reason, "Set TMPDIR to a folder with room for it.") from error
+        with _as_unavailable(self._remedy), ExitStack() as cleanup:
+            folder = tempfile.mkdtemp(prefix="k2sm-")
+            cleanup.callback(shutil.rmtree, folder, ignore_errors=True)  # a Keras that failed may hold it open
+            staged = StagedModel(guarded, Path(folder))
+            failures = []
+            for attempt in order.attempt_there(staged) if self._python else order.attempts_here(staged):
+                try:
+                    return self._try(attempt, order, folder), attempt.shared
+                except KerasFailed as error:
+                    failures.append(error)
         raise Unavailable(f"{self._keras} cannot load the file: {failures[-1]}.", self._remedy)
 
     def _try(self, attempt: Attempt, order: Order, scratch: str) -> str:
@@ -189,3 +191,17 @@ class NativeKeras:
             elif self._child:
                 self._child.stop()
         self._worker.shutdown()
+        self._files.close()
+
+
+@contextmanager
+def _as_unavailable(remedy: str) -> Iterator[None]:
+    try:
+        yield
+    except InternalError:
+        raise
+    except K2smError as error:
+        raise Unavailable(f"The file is not given to Keras's loader. {error.cause}", remedy) from error
+    except OSError as error:
+        reason = f"The model cannot be copied for Keras's loader: {error}."
+        raise Unavailable(reason, "Set TMPDIR to a folder with room for it.") from error

@@ -1,7 +1,6 @@
 """The private copy of a model that Keras loads.
 
-The copy passes the guards itself, so a file that changes after it was read gains nothing. Keras locks only the copy,
-finds the extension that it insists on, and reads the config that is written here.
+Keras locks only the copy, finds the extension that it insists on, and reads the config that is written here.
 """
 
 from __future__ import annotations
@@ -18,6 +17,7 @@ import h5py
 from k2sm.source import sniff
 from k2sm.source.architecture import read_architecture
 from k2sm.source.reader import read_source
+from k2sm.source.shared_file import SharedFile
 
 _CONFIG = "config.json"
 _CHUNK_BYTES = 2**20
@@ -30,14 +30,28 @@ def _opened(path: Path) -> Iterator[Any]:
         yield file
 
 
+class GuardedModel:
+    """A model's files, held from when they pass the guards, so that they give no byte of a later save."""
+
+    def __init__(self, path: Path, architecture: Path | None, files: contextlib.ExitStack) -> None:
+        self.weights = files.enter_context(SharedFile(path))
+        self.architecture = files.enter_context(SharedFile(architecture)) if architecture else None
+        with contextlib.ExitStack() as briefly:
+            read_source(path, architecture, briefly)
+
+
+def _copied(source: SharedFile, target: Path) -> Path:
+    with target.open("wb") as copy:
+        shutil.copyfileobj(source, copy, _CHUNK_BYTES)
+    return target
+
+
 class StagedModel:
     """`file` and `architecture` are what Keras is given, once `write_config` has run."""
 
-    def __init__(self, path: Path, architecture: Path | None, folder: Path) -> None:
-        self._copy = Path(shutil.copyfile(path, folder / "copy"))
-        self.architecture = Path(shutil.copyfile(architecture, folder / "architecture")) if architecture else None
-        with contextlib.ExitStack() as files:
-            self.source = read_source(self._copy, self.architecture, files)
+    def __init__(self, model: GuardedModel, folder: Path) -> None:
+        self._copy = _copied(model.weights, folder / "copy")
+        self.architecture = _copied(model.architecture, folder / "architecture") if model.architecture else None
         self._is_archive = sniff.kind_of(self._copy) == sniff.ARCHIVE
         self.was_yaml = False
         self._config = self._saved_config()

@@ -70,8 +70,8 @@ def _failure(error):
     lines = [line.strip() for line in re.sub("\x1b\\[\\d*m", "", text).splitlines() if line.strip()]
     no_kernel = [line for line in lines if _NO_KERNEL.search(line)][-1:]
     # Keras and TensorFlow put a stack trace before the cause, and the call's arguments after it.
-    last_frame = max([number for number, line in enumerate(lines) if line.startswith('File "')] or [-1])
-    cause = _PADDING.sub("", " ".join(no_kernel or lines[last_frame + 1 :]))
+    start = max([number + 2 for number, line in enumerate(lines) if line.startswith('File "')] or [0])
+    cause = _PADDING.sub("", " ".join(no_kernel or lines[start:] or lines[-1:]))
     return {
         "error": type(error).__name__,
         "text": cause.strip()[:400],
