@@ -1,5 +1,6 @@
 """--python against real old releases of Keras. tools/test_old_keras.sh makes their environments, and runs this."""
 
+import json
 import os
 import subprocess
 import sys
@@ -8,6 +9,8 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+
+from support import cli, served
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "check" / "native"))
 from native_support import native
@@ -53,10 +56,34 @@ def test_predictions_layers_and_replacements(old):
         assert_close(keras.run(steps), layers["inner/first"])
 
 
-def test_custom_code(old):
+def converted(old, model, export, *options):
+    result = cli("convert", old.folder / model, export, "--python", old.python, "--json", *options)
+    return result.code, json.loads(result.out)
+
+
+def test_convert_with_a_lambda(old, tmp_path):
+    code, report = converted(old, "with_lambda.h5", tmp_path / "export")
+    assert code == 0
+    assert "python" in report["verification"]["references"]
+    recorded = np.load(old.folder / "with_lambda.npz")
+    assert_close(served(report, [recorded["steps"]]), [recorded["expected"]])
+
+
+def test_convert_with_custom_code(old, tmp_path):
+    options = ("--custom-objects", old.folder / "old_layers.py")
+    code, report = converted(old, "with_custom_code.h5", tmp_path / "export", *options)
+    assert code == 0
+    assert "python" in report["verification"]["references"]
     recorded = np.load(old.folder / "with_custom_code.npz")
-    with native(old.folder / "with_custom_code.h5", old.python, custom_objects=[old.folder / "old_layers.py"]) as keras:
-        assert_close(keras.run([recorded["steps"]]), [recorded["expected"]])
+    assert_close(served(report, [recorded["steps"]]), [recorded["expected"]])
+
+
+def test_a_disagreement_names_the_layer_and_publishes_nothing(old, tmp_path):
+    planted = tmp_path / "planted.py"
+    planted.write_text((old.folder / "old_layers.py").read_text() + "import sys\nFACTOR += 'k2sm' in sys.modules\n")
+    code, report = converted(old, "with_custom_code.h5", tmp_path / "export", "--custom-objects", planted)
+    assert (code, report["verification"]["first_diverging_layer"]) == (1, "scale")
+    assert not (tmp_path / "export").exists()
 
 
 def test_states(old):

@@ -159,6 +159,32 @@ def test_the_code_of_a_layer_that_is_cut_off_never_runs(keras, tmp_path):
     assert not witness.exists()
 
 
+@pytest.mark.skipif(IS_REFERENCE, reason="needs TensorFlow 2's op layers")
+def test_an_allowed_op_is_keras_own_and_no_other_reaches_it(keras, tmp_path):
+    start = keras.layers.Input((3,))
+    path = saved(keras.Model(start, abs(start * 2)), tmp_path / "plain.h5")
+    names = {"function": "io.write_file"}
+    path = edit_config(
+        path, tmp_path / "model.h5", lambda config: config["config"]["layers"][-1]["config"].update(names)
+    )
+    with native(path, output_layer=["tf.math.multiply"]) as reference:
+        assert_close(reference.run([normal(2, 3)]), [2 * normal(2, 3)])
+        assert reference.shared == []
+
+
+def test_what_k2sm_reads_as_a_tuple_hides_no_module(keras, tmp_path):
+    model = keras.Sequential([keras.layers.Dense(2, input_shape=(3,), name="dense")])
+    named = {"module": "this", "class_name": "s", "config": {}}
+    hiding = {"class_name": "__tuple__", "items": [None, 3], "config": {"value": [named]}}
+    path = edit_config(
+        saved(model, tmp_path / "plain.h5"),
+        tmp_path / "model.h5",
+        lambda config: layer_entry(config, "dense")["config"].update(batch_input_shape=hiding),
+    )
+    with native(path) as reference, pytest.raises(Unavailable, match=r"this\.s"):
+        reference.wait()
+
+
 def test_a_module_that_an_initializer_names_is_not_imported(keras, tmp_path):
     model = keras.Sequential([keras.layers.Dense(2, input_shape=(3,), name="dense")])
     named = {"module": "this", "class_name": "s", "config": {}, "registered_name": "s"}
