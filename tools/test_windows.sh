@@ -56,7 +56,7 @@ windows_python() {
 }
 
 # Windows's own pip, because it makes k2sm.exe. With -I the tests see this copy, and not the checkout.
-windows_python -m pip install --quiet --no-index --no-deps --force-reinstall --no-warn-script-location \
-    --disable-pip-version-check "Z:$wheel"
+windows_python -m pip install --quiet --no-index --no-deps --force-reinstall --no-compile \
+    --no-warn-script-location --disable-pip-version-check "Z:$wheel"
 [ $# -gt 0 ] || set -- tests/windows tests/export/test_destination.py tests/source/test_shared_reading.py
 windows_python -m pytest -q -p no:cacheprovider "$@"
