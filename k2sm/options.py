@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import re
 from dataclasses import dataclass, field
 from typing import Any, Mapping, Sequence
 
@@ -17,6 +18,7 @@ DEFAULT_TAG = "serve"
 IMAGE_SIGNATURE = "serving_image"
 
 _CHOICES = {"quantize": QUANTIZATIONS, "image_input": IMAGE_SCALINGS, "target": TARGETS}
+_CODE_ARCHITECTURE = re.compile(r"(.+?):([^\W\d][\w.]*(?:\(.*\))?)", re.DOTALL)
 _LISTS = ("custom_objects", "output_layer", "input_key", "output_key", "tags")
 
 
@@ -25,6 +27,7 @@ class SharedOptions:
     """Each field is the command-line option of the same name."""
 
     architecture: str | os.PathLike[str] | None = None
+    ignore_unused_weights: bool = False
     custom_objects: Sequence[str] = ()
     trust_code: bool = False
     assume: Mapping[str, str] = field(default_factory=dict)
@@ -61,6 +64,12 @@ class SharedOptions:
         _require(self.signature != "", "--signature cannot be empty.")
         _require(not self.expected or self.inputs, "--expected needs --inputs: the samples that gave those outputs.")
         _require(not (self.quick and self.python), "--quick cannot be combined with --python, which it would skip.")
+
+    @property
+    def architecture_code(self) -> tuple[str, str] | None:
+        """The file or module, and the name or call in it, where the architecture is the user's code."""
+        found = self.architecture and _CODE_ARCHITECTURE.fullmatch(str(self.architecture))
+        return (found[1], found[2]) if found and not os.path.isfile(found[0]) else None
 
 
 @dataclass

@@ -78,7 +78,9 @@ def _tags(ctx: click.Context, parameter: click.Parameter, given: Sequence[str]) 
     return [tag.strip() for text in given for tag in text.split(",")]
 
 
-_ARCHITECTURE = _option("--architecture", "JSON or YAML for a weights-only file.", "FILE")
+_ARCHITECTURE = _option(
+    "--architecture", "For a weights-only file: JSON, YAML, or the code that makes it, as in net.py:build.", "SOURCE"
+)
 _ASSUME = _option(
     "--assume",
     "Settle something that the file cannot say. Repeatable.",
@@ -88,6 +90,7 @@ _ASSUME = _option(
 )
 _MODEL = [
     _ARCHITECTURE,
+    _option("--ignore-unused-weights", "Allow weights in the file that the model lacks."),
     _option(
         "--custom-objects", "Python file or module with your layers and functions. Repeatable.", "SOURCE", multiple=True
     ),

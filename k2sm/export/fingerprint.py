@@ -15,9 +15,10 @@ import h5py
 import numpy as np
 
 from k2sm import stack
+from k2sm.errors import K2smError
 from k2sm.export import manifest
 from k2sm.export.manifest import Manifest, recorded_options, sha256
-from k2sm.options import ConvertOptions
+from k2sm.options import ConvertOptions, SharedOptions
 from k2sm.usercode.loader import source_file
 from k2sm.version import __version__
 
@@ -35,7 +36,11 @@ class Fingerprint:
     @classmethod
     def of(cls, options: ConvertOptions) -> Fingerprint:
         code = dict.fromkeys(sha256(source_file(name)) for name in options.custom_objects)
-        architecture = sha256(Path(options.architecture)) if options.architecture else None
+        file = architecture_file(options)
+        architecture = sha256(file) if file else None
+        if options.architecture_code:  # its arguments may hold a path
+            call = hashlib.sha256(options.architecture_code[1].encode()).hexdigest()
+            architecture = f"{architecture}:call_{call}"
         return cls(
             replace(options, architecture=architecture, custom_objects=list(code)),
             {"k2sm": __version__, **stack.versions()},
@@ -45,7 +50,7 @@ class Fingerprint:
     @property
     def is_conclusive(self) -> bool:
         """The user's code may read anything, so only running it again shows what it gives."""
-        return not (self.options.custom_objects or self.options.trust_code)
+        return not (self.options.custom_objects or self.options.trust_code or self.options.architecture_code)
 
     def matching_export(self, folder: Path, source: Path) -> Manifest | None:
         """Return the manifest of the export in `folder` if it is intact, and was made from the same things."""
@@ -62,6 +67,15 @@ class Fingerprint:
         with ThreadPoolExecutor(1) as background:
             is_intact = background.submit(recorded.is_intact, folder)
             return recorded if sha256(source) == recorded.source_sha256 and is_intact.result() else None
+
+
+def architecture_file(options: SharedOptions) -> Path | None:
+    if not options.architecture_code:
+        return Path(options.architecture) if options.architecture else None
+    try:
+        return source_file(options.architecture_code[0])
+    except K2smError:  # loading it will say why
+        return None
 
 
 @functools.lru_cache(maxsize=None)

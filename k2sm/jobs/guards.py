@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Iterable, Iterator
 
 from k2sm.errors import K2smError, about
+from k2sm.export.fingerprint import architecture_file
 from k2sm.options import SharedOptions
 from k2sm.source.shared_file import FileChanged
 from k2sm.usercode.loader import source_file
@@ -29,7 +30,7 @@ def job_on(path: Path) -> Iterator[None]:
 
 def given_files(model: Path | None, options: SharedOptions) -> list[Path]:
     """The files that a job is told to read."""
-    named = (model, options.architecture, options.inputs, options.expected)
+    named = (model, architecture_file(options), options.inputs, options.expected)
     return [*(Path(one) for one in named if one), *map(source_file, options.custom_objects)]
 
 
