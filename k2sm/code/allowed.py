@@ -2,19 +2,26 @@
 
 from __future__ import annotations
 
+import json
 import re
+from pathlib import Path
+
+from k2sm.stack import KERAS_SHAPE, pure_ops
 
 _DTYPES = "bool int8 int16 int32 int64 uint8 float16 float32 float64 complex64 complex128"
-_TF_MATH = """
-    abs acos acosh add add_n angle argmax argmin asin asinh atan atan2 atanh ceil conj cos cosh count_nonzero
-    cumprod cumsum digamma divide equal erf erfc exp expm1 floor floordiv floormod greater greater_equal imag
-    is_finite is_inf is_nan less less_equal lgamma log log1p log_sigmoid logical_and logical_not logical_or
-    logical_xor maximum minimum mod multiply negative not_equal pow real reciprocal reduce_all reduce_any
-    reduce_logsumexp reduce_max reduce_mean reduce_min reduce_prod reduce_sum rint round rsqrt scalar_mul
-    segment_max segment_mean segment_min segment_sum sigmoid sign sin sinh sqrt square squared_difference
-    subtract tan tanh truediv unsorted_segment_max unsorted_segment_sum
-"""
 _ACTIVATIONS = "elu hard_sigmoid relu sigmoid softmax softplus softsign tanh"
+
+# How each of keras.applications scales its images.
+PREPROCESSING = {
+    application: mode
+    for mode, applications in {
+        "caffe": "resnet resnet50 vgg16 vgg19",
+        "torch": "densenet",
+        "tf": "inception_resnet_v2 inception_v3 mobilenet mobilenet_v2 nasnet resnet_v2 xception",
+        "none": "convnext efficientnet efficientnet_v2 mobilenet_v3",
+    }.items()
+    for application in applications.split()
+}
 
 # Each prefix, with the names under it. `tf.compat.v1` and `tf.compat.v2` have those of `tf`.
 _TABLE = {
@@ -34,12 +41,12 @@ _TABLE = {
         {_ACTIVATIONS} abs all any arange argmax argmin backend batch_dot batch_flatten batch_normalization bias_add
         binary_crossentropy cast cast_to_floatx categorical_crossentropy clip concatenate constant conv1d conv2d cos
         cumprod cumsum dot dropout dtype epsilon equal exp expand_dims eye flatten floatx gather greater greater_equal
-        in_test_phase in_train_phase int_shape l2_normalize learning_phase less less_equal lesser lesser_equal log
-        logsumexp map_fn max maximum mean min minimum ndim not_equal one_hot ones ones_like permute_dimensions pool2d
-        pow prod random_bernoulli random_binomial random_normal random_uniform repeat repeat_elements reshape
-        resize_images resize_volumes reverse round shape sign sin slice spatial_2d_padding spatial_3d_padding sqrt
-        square squeeze stack std stop_gradient sum switch temporal_padding tile transpose truncated_normal var
-        variable zeros zeros_like
+        image_data_format in_test_phase in_train_phase int_shape l2_normalize learning_phase less less_equal
+        lesser lesser_equal log logsumexp map_fn max maximum mean min minimum ndim not_equal one_hot ones ones_like
+        permute_dimensions pool2d pow prod random_bernoulli random_binomial random_normal random_uniform
+        repeat repeat_elements reshape resize_images resize_volumes reverse round shape sign sin slice
+        spatial_2d_padding spatial_3d_padding sqrt square squeeze stack std stop_gradient sum switch temporal_padding
+        tile transpose truncated_normal var variable zeros zeros_like
     """,
     "keras.activations": f"{_ACTIVATIONS} exponential gelu linear selu swish",
     "keras.ops": f"""
@@ -61,75 +68,36 @@ _TABLE = {
     """,
     "keras.ops.image": "crop_images extract_patches hsv_to_rgb pad_images resize rgb_to_grayscale rgb_to_hsv",
     "keras.random": "dropout normal truncated_normal uniform",
-    "tf": f"""
-        {_DTYPES} {_TF_MATH} TensorShape argsort batch_gather batch_matmul batch_to_space batch_to_space_nd
-        boolean_mask broadcast_to cast clip_by_norm clip_by_value complex concat cond constant convert_to_tensor
-        depth_to_space diag diag_part div div_no_nan einsum ensure_shape expand_dims extract_image_patches eye fill
-        floor_div gather gather_nd identity inv linspace map_fn matmul matrix_band_part matrix_determinant matrix_diag
-        matrix_diag_part matrix_inverse matrix_transpose meshgrid mul neg newaxis norm one_hot ones ones_like pack pad
-        random_normal random_uniform range rank realdiv repeat reshape reverse reverse_sequence reverse_v2 roll
-        saturate_cast scatter_nd select sequence_mask shape size slice sort space_to_batch space_to_batch_nd
-        space_to_depth split squeeze stack stop_gradient strided_slice string sub tensor_scatter_nd_add
-        tensor_scatter_nd_update tensordot tile to_double to_float to_int32 to_int64 trace transpose truncated_normal
-        unpack unstack where where_v2 zeros zeros_like
-    """,
-    "tf.math": f"""
-        {_TF_MATH} divide_no_nan l2_normalize log_softmax multiply_no_nan reduce_euclidean_norm reduce_std
-        reduce_variance softmax softplus softsign top_k xdivy xlogy
-    """,
-    "tf.nn": """
-        avg_pool avg_pool1d avg_pool2d avg_pool3d batch_normalization bias_add conv1d conv2d crelu depth_to_space
-        depthwise_conv2d dropout elu embedding_lookup gelu l2_loss l2_normalize leaky_relu
-        local_response_normalization log_softmax lrn max_pool max_pool1d max_pool2d max_pool3d moments relu relu6 selu
-        sigmoid sigmoid_cross_entropy_with_logits silu softmax softmax_cross_entropy_with_logits
-        softmax_cross_entropy_with_logits_v2 softplus softsign space_to_depth sparse_softmax_cross_entropy_with_logits
-        swish tanh top_k
-    """,
-    "tf.image": """
-        adjust_brightness adjust_contrast adjust_gamma adjust_hue adjust_saturation central_crop convert_image_dtype
-        crop_and_resize crop_to_bounding_box extract_patches flip_left_right flip_up_down grayscale_to_rgb hsv_to_rgb
-        pad_to_bounding_box per_image_standardization resize resize_area resize_bicubic resize_bilinear
-        resize_image_with_crop_or_pad resize_images resize_nearest_neighbor resize_with_crop_or_pad rgb_to_grayscale
-        rgb_to_hsv rgb_to_yiq rgb_to_yuv rot90 sobel_edges transpose yiq_to_rgb yuv_to_rgb
-    """,
+    **{f"keras.applications.{name}": "preprocess_input" for name in (*PREPROCESSING, "imagenet_utils")},
+    # What TensorFlow has beside its functions, and the functions that it no longer has.
+    "tf": f"{_DTYPES} TensorShape batch_matmul inv mul neg newaxis pack select string sub unpack",
+    "tf.dtypes": _DTYPES,
     "tf.image.ResizeMethod": "AREA BICUBIC BILINEAR NEAREST_NEIGHBOR",
-    "tf.linalg": """
-        band_part cross det diag diag_part einsum eye inv l2_normalize matmul matrix_transpose matvec norm normalize
-        tensordot trace
-    """,
-    "tf.random": "normal truncated_normal uniform",
-    "tf.signal": "fft fft2d frame hamming_window hann_window ifft ifft2d irfft rfft stft",
-    "tf.dtypes": f"{_DTYPES} cast complex saturate_cast",
     "tf.__operators__": "add eq getitem ne",
-    # Attributes of tensors, arrays, shapes and dtypes.
-    ".": """
-        T as_list astype base_dtype dims dtype get_shape name ndim ndims rank reshape set_shape shape value values
-        indices _keras_shape
-    """,
-    # The ops that a TensorFlowOpLayer may hold.
-    "op": """
-        Abs Acos Acosh Add AddN AddV2 AdjustContrastv2 AdjustHue AdjustSaturation All Angle Any ArgMax ArgMin Asin
-        Asinh Atan Atan2 Atanh AvgPool AvgPool3D BatchMatMul BatchMatMulV2 BatchToSpaceND BiasAdd BroadcastTo Cast
-        Ceil ClipByValue Complex ComplexAbs ConcatV2 Conj Conv2D Conv2DBackpropInput Conv3D Cos Cosh CropAndResize
-        Cross Cumprod Cumsum DepthToSpace DepthwiseConv2dNative Diag DiagPart Digamma Div DivNoNan Einsum Elu
-        EnsureShape Equal Erf Erfc EuclideanNorm Exp ExpandDims Expm1 ExtractImagePatches FFT FFT2D Fill Floor
-        FloorDiv FloorMod GatherNd GatherV2 Greater GreaterEqual HSVToRGB IFFT IFFT2D IRFFT Identity Imag IsFinite
-        IsInf IsNan L2Loss LRN LeakyRelu Less LessEqual Lgamma LinSpace Log Log1p LogSoftmax LogicalAnd LogicalNot
-        LogicalOr MatMul MatrixBandPart MatrixDeterminant MatrixDiag MatrixDiagPart MatrixInverse Max MaxPool
-        MaxPool3D Maximum Mean Min Minimum MirrorPad Mod Mul MulNoNan Neg NotEqual OneHot OnesLike Pack Pad PadV2 Pow
-        Prod RFFT RGBToHSV RandomStandardNormal RandomUniform RandomUniformInt Range Rank Real RealDiv Reciprocal Relu
-        Relu6 Reshape ResizeArea ResizeBicubic ResizeBilinear ResizeNearestNeighbor ReverseSequence ReverseV2 Rint
-        Roll Round Rsqrt ScatterNd Select SelectV2 Selu Shape Sigmoid Sign Sin Sinh Size Slice Softmax
-        SoftmaxCrossEntropyWithLogits Softplus Softsign SpaceToBatchND SpaceToDepth Split SplitV Sqrt Square
-        SquaredDifference Squeeze StopGradient StridedSlice Sub Sum Tan Tanh TensorScatterAdd TensorScatterUpdate Tile
-        TopKV2 Transpose TruncatedNormal Unpack UnsortedSegmentSum Where Xdivy Xlogy ZerosLike
-    """,
 }
-ATTRIBUTES = frozenset(_TABLE["."].split())
-RAW_OPS = frozenset(_TABLE["op"].split())
-_LIBRARIES = {prefix: names.split() for prefix, names in _TABLE.items() if prefix not in (".", "op")}
-NAMES = frozenset(f"{prefix}.{name}".lstrip(".") for prefix, names in _LIBRARIES.items() for name in names)
-_MODULES = {*_LIBRARIES, "keras", "tf.compat", "tf.python", "tf.python.ops", "tf.contrib"} - {""}
+LISTED = frozenset(f"{prefix}.{name}".lstrip(".") for prefix, names in _TABLE.items() for name in names.split())
+
+# Attributes of tensors, arrays, shapes, dtypes and results with named parts.
+ATTRIBUTES = frozenset(
+    f"""
+    T as_list astype base_dtype dims dtype get_shape name ndim ndims rank reshape set_shape shape value {KERAS_SHAPE}
+    values indices y idx count output argmax nmsed_boxes nmsed_scores nmsed_classes valid_detections
+    """.split()
+)
+# The ops that a TensorFlowOpLayer may hold, and those that a function may add to the graph.
+RAW_OPS = pure_ops.PURE | pure_ops.CHECKS | {op for op in pure_ops.RANDOM if not re.match("Stateful|Rng|Cudnn", op)}
+ADDED_OPS = RAW_OPS | pure_ops.CONTROL_FLOW | pure_ops.PLACEHOLDERS  # a loop's body takes its inputs by these
+
+# TensorFlow's pure functions, from tools/list_tensorflow_functions.py: by module and own name, each one's public names.
+TENSORFLOW: dict[str, dict[str, list[str]]] = json.loads(Path(__file__).with_name("tensorflow.json").read_bytes())
+_API = re.compile(r"^tf\.compat\.v([12])(?=\.|$)")
+DERIVED = frozenset(
+    [_API.sub("tf", name) for functions in TENSORFLOW.values() for names in functions.values() for name in names]
+    + [f"tf.raw_ops.{op}" for op in RAW_OPS]
+)
+NAMES = LISTED | DERIVED
+_MODULES = {name.rpartition(".")[0] for name in NAMES if "." in name}
+_MODULES |= {"keras", "keras.applications", "tf.compat", "tf.python", "tf.python.ops", "tf.contrib"}
 
 PACKAGES = ("keras", "math", "numpy", "tensorflow", "tf_keras")
 # A file does not say what its globals were. These are taken to mean what they mean by convention.
@@ -160,7 +128,7 @@ def canonical(path: str) -> str:
 
 def split_api(name: str) -> tuple[str, int | None]:
     """Split `tf.compat.v1.log` into `tf.log` and the major version that it asks for."""
-    match = re.match(r"tf\.compat\.v([12])(?=\.|$)", name)
+    match = _API.match(name)
     return ("tf" + name[match.end() :], int(match[1])) if match else (name, None)
 
 

@@ -2,26 +2,20 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
-import keyword
-import re
-from typing import TYPE_CHECKING, Any
+import shlex
+from typing import Any, Iterable, Sequence
 
 from k2sm.code import allowed
-from k2sm.code.bytecode.decoding import Program, programs
-from k2sm.code.errors import Untranslatable
-from k2sm.code.saved import Bytecode, FunctionName, saved_function
+from k2sm.code.errors import NotAllowed, Untranslatable
+from k2sm.code.refusals import refusal
 from k2sm.code.translation import read_lambda
 from k2sm.errors import K2smError
-
-if TYPE_CHECKING:
-    from k2sm.source.description import Layer
+from k2sm.source.description import Call, Layer, Port
 
 FUNCTION_LAYERS = ("TFOpLambda", "SlicingOpLambda")
 # tf.keras makes these for ragged and sparse tensors alone.
 _METHOD_LAYERS = ("InstanceProperty", "InstanceMethod", "ClassMethod")
-CODE_LAYERS = frozenset(("Lambda", "TensorFlowOpLayer", *FUNCTION_LAYERS, *_METHOD_LAYERS))
 _SAVED_WITHOUT_OPERANDS = (".einsum", ".meshgrid")  # they take *args
 
 # A Keras 3 op's class is named after its function, but for these.
@@ -32,22 +26,63 @@ _SHORTENED = {
 }
 
 
+def check_code_layers(layers: Iterable[Layer], outputs: Sequence[Port] = ()) -> list[K2smError]:
+    """One refusal for each cause. Given the model's `outputs`, a loss among them is named as such."""
+    refused: dict[str, tuple[Untranslatable, list[Layer]]] = {}
+    losses = [call for call in dict.fromkeys(port.call for port in outputs) if _is_unconvertible_loss(call)]
+    for layer in layers:
+        error = _objection(layer)
+        if error and not any(call.layer is layer for call in losses):
+            refused.setdefault(error.cause, (error, []))[1].append(layer)
+    errors: list[K2smError] = [refusal(group, error) for error, group in refused.values()]
+    return [_loss_refusal(losses, outputs), *errors] if losses else errors
+
+
 def check_code_layer(layer: Layer) -> None:
     """Raise the refusal for a layer whose function or op is not on the allow-list. Other layers pass."""
-    if layer.is_operation or layer.class_name in FUNCTION_LAYERS:
-        library_function(layer)
-    elif layer.class_name == "Lambda":
-        try:
+    for error in check_code_layers([layer]):
+        raise error
+
+
+def _objection(layer: Layer) -> Untranslatable | None:
+    try:
+        if layer.is_operation or layer.kind in FUNCTION_LAYERS:
+            library_function(layer)
+        elif layer.kind == "Lambda":
             read_lambda(layer.config)
-        except Untranslatable as error:
-            raise refusal(layer, error.cause) from None
-    elif layer.class_name == "TensorFlowOpLayer":
-        node = layer.config.get("node_def")
-        if not isinstance(node, str):  # a serialised node is checked once TensorFlow has parsed it
-            require_raw_op(layer, node.get("op") if isinstance(node, dict) else None)
-    elif layer.class_name in _METHOD_LAYERS:
-        method = layer.config.get("attr_name") or layer.config.get("method_name")
-        raise _op_refusal(layer, f"{method} of a ragged or sparse tensor")
+        elif layer.kind == "TensorFlowOpLayer":
+            node = layer.config.get("node_def")
+            if not isinstance(node, str):  # a serialised node is checked once TensorFlow has parsed it
+                require_raw_op(node.get("op") if isinstance(node, dict) else None)
+        elif layer.kind in _METHOD_LAYERS:
+            method = layer.config.get("attr_name") or layer.config.get("method_name")
+            raise NotAllowed(f"{method} of a ragged or sparse tensor")
+    except Untranslatable as error:
+        return error
+    return None
+
+
+def _predictions(call: Call) -> list[Port]:
+    return [port for port in call.ports() if port.call.layer.kind != "InputLayer"]
+
+
+def _is_unconvertible_loss(call: Call) -> bool:
+    """A loss takes labels, straight from the model's inputs, together with predictions."""
+    if call.layer.kind != "Lambda" or not 0 < len(_predictions(call)) < len(call.ports()):
+        return False
+    return _objection(call.layer) is not None
+
+
+def _loss_refusal(losses: list[Call], outputs: Sequence[Port]) -> K2smError:
+    wanted = [one for port in outputs for one in (_predictions(port.call) if port.call in losses else [port])]
+    options = " ".join(dict.fromkeys(f"--output-layer {shlex.quote(port.call.layer.name)}" for port in wanted))
+    layer = losses[0].layer
+    ordinary = check_code_layers([layer])[0]
+    return Untranslatable(
+        f"The model seems to end in its training loss: layer '{layer.name}' takes inputs of the model as well as "
+        f"predictions. {ordinary.cause}",
+        f"To export the predictions, pass {options}. To keep the layer: {ordinary.remedy}",
+    )
 
 
 def library_function(layer: Layer) -> str:
@@ -59,10 +94,10 @@ def library_function(layer: Layer) -> str:
         symbol = str(layer.config.get("function"))
         name = allowed.canonical(symbol if symbol.startswith("keras.") else f"tf.{symbol}")
     if not allowed.is_name(name):
-        raise _op_refusal(layer, name)
+        raise NotAllowed(name)
     if name.startswith("tf.") and name.endswith(_SAVED_WITHOUT_OPERANDS):
         raise Untranslatable(
-            f"Layer '{layer.name}' calls {name}, whose operands tf.keras leaves out of the file.",
+            f"It calls {name}, whose operands tf.keras leaves out of the file.",
             "Save the model again with that call inside a Lambda layer.",
         )
     return name
@@ -74,52 +109,6 @@ def _keras_ops() -> dict[str, str]:
     return {name.rpartition(".")[2].replace("_", ""): name for name in names}
 
 
-def require_raw_op(layer: Layer, op: Any) -> None:
+def require_raw_op(op: Any) -> None:
     if not isinstance(op, str) or op not in allowed.RAW_OPS:
-        raise _op_refusal(layer, f"the TensorFlow op {op}")
-
-
-def replacement_name(layer: Layer) -> str:
-    """The name of the function that replaces a layer's code: the layer's own, as far as `def` allows."""
-    name = re.sub(r"\W|^(?=\d)", "_", layer.name)
-    return f"{name}_" if keyword.iskeyword(name) else name
-
-
-def replacement_names(layer: Layer) -> list[str]:
-    """Every name under which the custom objects may hold a function that replaces this layer's."""
-    names = [replacement_name(layer), layer.name]
-    with contextlib.suppress(Untranslatable):
-        saved = saved_function(layer.config, "function") if layer.class_name == "Lambda" else None
-        if isinstance(saved, FunctionName) and not saved.library:
-            names.append(saved.name)
-    return list(dict.fromkeys(names + [program.main.name for program in _programs(layer)]))
-
-
-def _programs(layer: Layer) -> list[Program]:
-    with contextlib.suppress(Untranslatable):
-        saved = saved_function(layer.config, "function")
-        if isinstance(saved, Bytecode):
-            return programs(saved.data)
-    return []
-
-
-def refusal(layer: Layer, cause: str) -> Untranslatable:
-    """Refuse a Lambda layer, with its name and both remedies."""
-    return Untranslatable(f"The code of layer '{layer.name}' cannot be translated. {cause}", f"{both_remedies(layer)}.")
-
-
-def both_remedies(layer: Layer) -> str:
-    versions = " or ".join("{}.{}".format(*program.version) for program in _programs(layer))
-    trust = "if you trust the model, pass --trust-code on the Python that wrote it"
-    return f"{define_remedy(layer)}, or, {trust}" + (f" ({versions})" if versions else "")
-
-
-def define_remedy(layer: Layer) -> str:
-    return f"Define a function named {replacement_name(layer)} in a file and pass it with --custom-objects"
-
-
-def _op_refusal(layer: Layer, what: str) -> K2smError:
-    return Untranslatable(
-        f"Layer '{layer.name}' uses {ascii(what)[1:-1][:200]}, which is not among the pure functions that k2sm allows.",
-        f"{define_remedy(layer)}, or cut the layer off with --output-layer.",
-    )
+        raise NotAllowed(f"the TensorFlow op {op}")

@@ -7,10 +7,12 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from k2sm.code import allowed
+from k2sm.code import libraries
+from k2sm.code.bytecode.decoding import programs
 from k2sm.code.errors import Malformed, Untranslatable
 from k2sm.code.expression import SavedList
 
+_MODULE_KEYS = {"function": "module", "output_shape": "output_shape_module", "mask": "mask_module"}
 _NUMERIC_DTYPE = re.compile(r"bool|u?int(8|16|32|64)|float(16|32|64)")
 
 
@@ -23,7 +25,7 @@ class Bytecode:
 
 @dataclass(frozen=True)
 class FunctionName:
-    """A function saved without its code. `library` is its name on the allow-list, if it is Keras's own."""
+    """A function saved without its code. `library` is its name on the allow-list, if it is a library's own."""
 
     name: str
     library: str | None = None
@@ -36,24 +38,33 @@ def saved_function(config: dict[str, Any], key: str) -> Any:
     if kind == "lambda":
         return _bytecode(saved)
     if class_name in ("__lambda__", "function") or isinstance(saved, str):
-        return FunctionName(saved) if isinstance(saved, str) else _function(saved)
-    return plain_value(saved)
+        return (
+            FunctionName(saved, libraries.by_name(str(config.get(_MODULE_KEYS[key])), saved))
+            if isinstance(saved, str)
+            else _function(saved)
+        )
+    return restored(saved)
+
+
+def library_function_of(config: dict[str, Any], saved: Bytecode) -> FunctionName | None:
+    for program in programs(saved.data)[:1]:
+        library = libraries.by_code(config.get("module"), program.main, saved.closure)
+        if library:
+            return FunctionName(library, library)
+    return None
 
 
 def _function(saved: Any) -> Bytecode | FunctionName:
     inner = saved.get("config")
     if saved["class_name"] == "function" and isinstance(inner, str):
-        # The module is compared, never imported.
-        package = re.match(r"keras(?:\.src)?\.(ops\.image|ops|activations)\b", str(saved.get("module")))
-        library = f"keras.{package[1]}.{inner}" if package else ""
-        return FunctionName(inner.rpartition(">")[2], library if allowed.is_name(library) else None)
+        return FunctionName(inner.rpartition(">")[2], libraries.by_name(str(saved.get("module")), inner))
     if not isinstance(inner, dict):
         raise Malformed
     return _bytecode(inner.get("value") or [inner.get(part) for part in ("code", "defaults", "closure")])
 
 
 def _bytecode(saved: Any) -> Bytecode:
-    parts = [saved, None, None] if isinstance(saved, str) else plain_value(saved)  # Keras 1.0 saves the code alone
+    parts = [saved, None, None] if isinstance(saved, str) else restored(saved)  # Keras 1.0 saves the code alone
     if not isinstance(parts, (list, tuple)) or len(parts) != 3 or not isinstance(parts[0], str):
         raise Malformed
     text, defaults, closure = parts
@@ -67,24 +78,17 @@ def _bytecode(saved: Any) -> Bytecode:
     return Bytecode(data, tuple(defaults or ()), tuple(closure or ()))
 
 
-def plain_value(saved: Any) -> Any:
-    """Restore the tuples, slices and arrays in a config's value. Anything else is left as it is."""
+def restored(saved: Any) -> Any:
+    """Mark a value's lists as saved ones, and decode what only code layers hold: arrays, and tf.keras's slices."""
     if isinstance(saved, (list, tuple)):
-        return (tuple if isinstance(saved, tuple) else SavedList)(map(plain_value, saved))
+        return (tuple if isinstance(saved, tuple) else SavedList)(map(restored, saved))
     if not isinstance(saved, dict):
         return saved
-    kind, inner = saved.get("class_name"), saved.get("config")
-    inner = inner if isinstance(inner, dict) else saved
-    items = saved.get("items", inner.get("value"))
-    if kind == "__tuple__" and isinstance(items, (list, tuple)):
-        return tuple(map(plain_value, items))
-    if kind == "__ellipsis__":
-        return Ellipsis
-    if kind == "__slice__" or set(saved) == {"start", "stop", "step"}:
-        return slice(*[plain_value(inner.get(bound)) for bound in ("start", "stop", "step")])
-    if kind in ("__numpy__", "__tensor__") or saved.get("type") == "ndarray":
-        return _array(inner.get("value"), inner.get("dtype"))
-    return {key: plain_value(value) for key, value in saved.items()}
+    if set(saved) == {"start", "stop", "step"}:
+        return slice(saved["start"], saved["stop"], saved["step"])
+    if saved.get("class_name") in ("__numpy__", "__tensor__") and isinstance(saved.get("config"), dict):
+        return _array(saved["config"].get("value"), saved["config"].get("dtype"))
+    return {key: restored(value) for key, value in saved.items()}
 
 
 def _array(value: Any, dtype: Any) -> Any:

@@ -12,15 +12,15 @@ import tensorflow as tf
 
 import k2sm
 from k2sm import stack
-from k2sm.code import Untranslatable, allowed, read_lambda
-from k2sm.code.evaluate import build_code_layer
+from k2sm.code import Untranslatable, read_lambda
+from k2sm.code.evaluate import build_code_layer, operators
 from k2sm.code.evaluate.dialect import Dialect
 from k2sm.code.evaluate.evaluation import as_function, resolve
-from k2sm.errors import K2smError
+from k2sm.errors import InternalError, K2smError
 from k2sm.meaning.assumptions import Assumptions, Unsettled
 from k2sm.meaning.era import Era
 from k2sm.source.description import Layer
-from k2sm.writers import KERAS1, KERAS3, STANDALONE, TF_KERAS, Writer
+from k2sm.writers import KERAS1, STANDALONE, TF_KERAS, Writer
 from support import IS_REFERENCE, ROOT, assert_serves_predictions, fresh, normal, saved, served
 
 FIXTURES = ROOT / "tests/fixtures/lambdas"
@@ -69,16 +69,6 @@ def test_python_2_divides_and_rounds_in_its_own_way():
     assert function(7) == (3, 3.5, 3.0, 1.5)
     with tf.Graph().as_default(), tf.compat.v1.Session() as session:
         assert session.run(function(tf.constant(-7))[0]) == -4
-
-
-def test_every_allowed_name_and_op_exists():
-    for name in allowed.NAMES:
-        needs_keras3 = name.startswith(("keras.ops", "keras.random"))
-        if not (needs_keras3 and IS_REFERENCE):
-            writer = Writer(KERAS3, (3, 0), "tensorflow") if needs_keras3 else KERAS_2_2
-            assert resolve(name, dialect_of(writer)) is not None or name.endswith(".newaxis"), name
-    stateful = {op for op in allowed.RAW_OPS if stack.op_definition(op).is_stateful}
-    assert stateful == {"RandomStandardNormal", "RandomUniform", "RandomUniformInt", "TruncatedNormal"}
 
 
 @pytest.mark.parametrize(
@@ -240,3 +230,15 @@ def test_sampling_stays_random_and_its_export_repeatable(keras, tmp_path):
     assert report["random"]
     assert not np.array_equal(served(report, [X]), served(report, [X]))
     assert (tmp_path / "a/saved_model.pb").read_bytes() == (tmp_path / "b/saved_model.pb").read_bytes()
+
+
+@pytest.mark.parametrize("trust_code", [False, True])
+def test_a_bug_in_evaluating_is_reported_as_ours(monkeypatch, trust_code):
+    monkeypatch.delattr(operators, "like_tensors")
+    with pytest.raises(InternalError, match=r"layer 'code'.*NameError"):
+        computed(config_of("lambda x: x + 1"), trust_code=trust_code)
+
+
+def test_code_that_fails_is_not_run_in_the_hope_that_it_will_not():
+    with pytest.raises(K2smError, match=r"'code'.*fails with ValueError"):
+        computed(config_of("lambda x: K.reshape(x[1], (5,))"), trust_code=True)

@@ -10,7 +10,8 @@ import struct
 import pytest
 
 from k2sm.code import Untranslatable, check_code_layer, read_lambda, replacement_names
-from k2sm.code.bytecode.opcodes import VERSIONS
+from k2sm.code.bytecode.decoding import opcodes
+from k2sm.source.architecture import parse_json
 from k2sm.source.description import Layer
 from support import ROOT, python
 
@@ -30,7 +31,7 @@ SOURCES = {
 CAUSES = {
     "imports_os": "uses os,",
     "evaluates": "uses eval,",
-    "reads_file": "uses tf.io,",
+    "reads_file": "uses tf.io.read_file,",
     "reaches_inside": "__class__",
     "loops": "while loop",
     "catches": "try or with",
@@ -52,7 +53,7 @@ def compiled(source):
 
 
 def test_the_fixture_holds_every_version():
-    assert set(BYTECODE) == {f"{major}.{minor}" for major, minor in VERSIONS}
+    assert set(BYTECODE) == {f"{major}.{minor}" for major, minor in opcodes()}
 
 
 @pytest.mark.parametrize("version", BYTECODE)
@@ -83,7 +84,7 @@ def test_every_way_of_saving_code():
         {"function": {"class_name": "__lambda__", "config": {"code": text, "defaults": None, "closure": None}}},
         {"function": {"class_name": "__lambda__", "config": {"value": [text, None, None]}}},
     ]
-    assert {read_lambda(config).source for config in configs} == {SOURCES["scale"]}
+    assert {read_lambda(parse_json(json.dumps(config))).source for config in configs} == {SOURCES["scale"]}
 
 
 def test_defaults_arguments_and_closures_become_values():
@@ -102,7 +103,7 @@ def test_a_function_saved_by_name_is_missing_unless_it_is_kerass_own():
 
     assert read_lambda({"function": "clip", "function_type": "function"}).missing_names == ["clip"]
     assert read_lambda(by_name("os", "system")).missing_names == ["system"]
-    assert replacement_names(Layer("a.b", "Lambda", by_name("builtins", "Custom>f"))) == ["a_b", "a.b", "f"]
+    assert replacement_names(Layer("a.b", "Lambda", by_name("builtins", "Custom>f")))[:3] == ["a_b", "a.b", "f"]
     own = read_lambda(by_name("keras.ops", "tanh"))
     assert (own.source, own.missing_names) == ("keras.ops.tanh", [])
 

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Callable
 from k2sm.code import expression as ex
 from k2sm.code.bytecode import values
 from k2sm.code.bytecode.decoding import Instruction
-from k2sm.code.bytecode.frame import NULL, Frame, Function, entry
+from k2sm.code.bytecode.frame import NULL, Definition, Frame, Inner, entry
 from k2sm.code.bytecode.unmarshal import Code
 from k2sm.code.errors import Malformed
-from k2sm.code.expression import Node
+from k2sm.code.expression import Expr
 
 if TYPE_CHECKING:
     from k2sm.code.bytecode.machine import Machine
@@ -36,7 +36,7 @@ def _call(machine: Machine, frame: Frame, one: Instruction) -> None:
     frame.push(machine.call(frame, leading[0], leading[1:] + args, kwargs))
 
 
-def _arguments_before_3_6(frame: Frame, one: Instruction) -> tuple[list[Node], dict[str, Node]]:
+def _arguments_before_3_6(frame: Frame, one: Instruction) -> tuple[list[Expr], dict[str, Expr]]:
     more_kwargs = values.entries_of(frame.pop()) if one.name.endswith("_KW") else {}
     more_args = values.spread(frame.pop()) if "_VAR" in one.name else []
     keywords, positional = divmod(one.argument, 256)
@@ -44,12 +44,12 @@ def _arguments_before_3_6(frame: Frame, one: Instruction) -> tuple[list[Node], d
     return frame.take(positional) + more_args, {**kwargs, **more_kwargs}
 
 
-def _pairs(frame: Frame, count: int) -> dict[str, Node]:
+def _pairs(frame: Frame, count: int) -> dict[str, Expr]:
     pairs = frame.take(2 * count)
     return dict(zip(map(values.key_of, pairs[::2]), pairs[1::2]))
 
 
-def _strings(names: Node) -> tuple[str, ...]:
+def _strings(names: Expr) -> tuple[str, ...]:
     return tuple(map(values.key_of, names.parts))
 
 
@@ -60,12 +60,12 @@ def _name_keywords(machine: Machine, frame: Frame, one: Instruction) -> None:
 def _make_function(machine: Machine, frame: Frame, one: Instruction) -> None:
     if (3, 4) <= machine.version < (3, 11):
         frame.pop()  # its qualified name
-    code = frame.pop().label
-    if not isinstance(code, Code):
+    code = frame.pop()
+    if not isinstance(code, ex.Constant) or not isinstance(code.value, Code):
         raise Malformed
-    function = Function(code, defined_in=frame.start)
+    function = Definition(code.value, defined_in=frame.start)
     if machine.version < (3, 6):
-        frame.take((one.name == "MAKE_CLOSURE") + (one.argument >> 16))  # cells and annotations
+        frame.take((1 if one.name == "MAKE_CLOSURE" else 0) + (one.argument >> 16))  # cells and annotations
         function = replace(function, keyword_defaults=_pairs(frame, one.argument >> 8 & 0xFF))
         function = replace(function, defaults=tuple(frame.take(one.argument & 0xFF)))
         values.share(function.default_values().values())
@@ -73,17 +73,17 @@ def _make_function(machine: Machine, frame: Frame, one: Instruction) -> None:
         for part in (_CLOSURE, _ANNOTATIONS, _KEYWORD_DEFAULTS, _DEFAULTS):
             if one.argument & part:
                 function = _with_part(function, part, frame.pop())
-    frame.push(Node(ex.INNER, function))
+    frame.push(Inner(function))
 
 
 def _set_function_attribute(machine: Machine, frame: Frame, one: Instruction) -> None:
     value, function = frame.take(2)
-    if function.kind != ex.INNER:
+    if not isinstance(function, Inner):
         raise Malformed
-    frame.push(Node(ex.INNER, _with_part(function.label, one.argument, value)))
+    frame.push(Inner(_with_part(function.definition, one.argument, value)))
 
 
-def _with_part(function: Function, part: int, value: Node) -> Function:
+def _with_part(function: Definition, part: int, value: Expr) -> Definition:
     """Cells are left out: a call looks free variables up by name, in the frame that defined the function."""
     if part == _DEFAULTS:
         return replace(function, defaults=value.parts)

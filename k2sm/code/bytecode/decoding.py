@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+import json
+import re
 from dataclasses import dataclass
-from typing import Iterator, NamedTuple
+from pathlib import Path
+from typing import Any, Iterator, NamedTuple
 
-from k2sm.code.bytecode.opcodes import VERSIONS, cache_words, opcode_names
 from k2sm.code.bytecode.unmarshal import LAYOUTS, Code, Marshalled, readings
 from k2sm.code.errors import Malformed
 
@@ -38,18 +41,38 @@ class Program:
     instructions: dict[Code, list[Instruction]]
     may_be_altered: bool  # saved on Windows, with a byte that may have been a backslash
 
+    def global_names(self) -> set[str]:
+        return {
+            name
+            for code, body in self.instructions.items()
+            for index in {
+                one.argument // 2 if self.version >= (3, 11) else one.argument
+                for one in body
+                if one.name == "LOAD_GLOBAL"
+            }
+            for name in code.names[index : index + 1]
+        }
 
+
+@functools.lru_cache(maxsize=None)
+def opcodes() -> dict[Any, Any]:
+    """Each Python version's table, as tools/list_opcodes.py wrote it."""
+    tables = json.loads(Path(__file__).with_name("opcodes.json").read_bytes())
+    return {tuple(map(int, version.split("."))): table for version, table in tables.items()}
+
+
+@functools.lru_cache(maxsize=256)
 def programs(data: bytes) -> list[Program]:
     found = []
     for marshalled in readings(data):
-        for version in VERSIONS:
+        for version in opcodes():
             if max(layout for layout in LAYOUTS if layout <= version) == marshalled.layout:
                 with contextlib.suppress(Malformed):
-                    found.append(_program(marshalled, version))
+                    found.append(_program(marshalled, version, b"\\" in data))
     return found
 
 
-def _program(marshalled: Marshalled, version: tuple[int, int]) -> Program:
+def _program(marshalled: Marshalled, version: tuple[int, int], has_backslash: bool) -> Program:
     if sum(len(code.bytecode) for code in marshalled.codes) > 100_000:
         raise Malformed  # more than the file holds, so many functions share one body
     instructions = {code: _decode(code, version) for code in marshalled.codes}
@@ -57,7 +80,8 @@ def _program(marshalled: Marshalled, version: tuple[int, int]) -> Program:
     has_doubt = marshalled.has_doubtful_number or any(
         one.argument == _SLASH for body in instructions.values() for one in body
     )
-    return Program(version, main, instructions, main.is_from_windows and has_doubt)
+    is_from_windows = not has_backslash and re.match(r"[A-Za-z]:/", main.file) is not None
+    return Program(version, main, instructions, is_from_windows and has_doubt)
 
 
 def _decode(code: Code, version: tuple[int, int]) -> list[Instruction]:
@@ -70,25 +94,25 @@ def _decode(code: Code, version: tuple[int, int]) -> list[Instruction]:
         offset = _jump_offset(name, argument, end, version)
         if offset is not None and offset not in index_at:
             raise Malformed
-        plain = name.replace("JUMP_FORWARD_IF", "JUMP_IF").replace("JUMP_BACKWARD_IF", "JUMP_IF")
-        if offset is not None and "_IF_" not in plain and plain != "FOR_ITER":
-            plain = "JUMP"
-        instructions.append(Instruction(plain, argument, None if offset is None else index_at[offset]))
+        general = name.replace("JUMP_FORWARD_IF", "JUMP_IF").replace("JUMP_BACKWARD_IF", "JUMP_IF")
+        if offset is not None and "_IF_" not in general and general != "FOR_ITER":
+            general = "JUMP"
+        instructions.append(Instruction(general, argument, None if offset is None else index_at[offset]))
     return instructions
 
 
 def _split(bytecode: bytes, version: tuple[int, int]) -> Iterator[tuple[int, int, str, int]]:
     """Yield each instruction's start, end, name and argument."""
-    names = opcode_names(version)
+    names, cache_words = opcodes()[version]["names"], opcodes()[version]["cache_words"]
     start = position = argument = 0
     while position < len(bytecode):
         number = bytecode[position]
-        if number == _SLASH and number not in names:
+        if number == _SLASH and str(number) not in names:
             number = _BACKSLASH  # tf.keras on Windows replaces that byte, wherever it stands
-        width = 1 if version >= (3, 6) else 2 * (number >= _FIRST_WITH_ARGUMENT)
-        name = names.get(number, "")
+        width = 1 if version >= (3, 6) else 2 if number >= _FIRST_WITH_ARGUMENT else 0
+        name = names.get(str(number), "")
         cache = position + 1 + width
-        end = cache + 2 * cache_words(name, version)
+        end = cache + 2 * cache_words.get(name, 0)
         if not name or end > len(bytecode) or any(bytecode[cache:end]) or argument >> 24:
             raise Malformed
         argument = argument << 8 * width | int.from_bytes(bytecode[position + 1 : cache], "little")

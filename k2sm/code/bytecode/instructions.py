@@ -8,8 +8,7 @@ from k2sm.code import expression as ex
 from k2sm.code.bytecode import values
 from k2sm.code.bytecode.decoding import Instruction
 from k2sm.code.bytecode.frame import NULL, UNASSIGNED, YIELDED, Frame, entry
-from k2sm.code.errors import Untranslatable
-from k2sm.code.expression import Node
+from k2sm.code.errors import NotAllowed, Untranslatable
 
 _WITHOUT_EFFECT = """
     NOP RESUME PRECALL NOT_TAKEN MAKE_CELL COPY_FREE_VARS GET_ITER SETUP_LOOP POP_BLOCK GEN_START PRINT_NEWLINE
@@ -56,7 +55,7 @@ _CONSTRUCTS = {
     "a class statement": "LOAD_BUILD_CLASS BUILD_CLASS",
 }
 # Python 3.14 asks whether `tuple`, `any` or `all` is the built-in, to take a short cut that means the same.
-_COMMON_CONSTANT = Node(ex.OPAQUE, "an exception class")
+_COMMON_CONSTANT = ex.Opaque("an exception class")
 
 Handler = Callable[[Frame, Instruction, "tuple[int, int]"], None]
 _HANDLERS: dict[str, Handler] = {}
@@ -87,8 +86,8 @@ def _handles(*names: str) -> Callable[[Handler], Handler]:
 @_handles("POP_TOP", "POP_ITER", "PRINT_ITEM", "END_FOR")
 def _drop(frame: Frame, one: Instruction, version: tuple[int, int]) -> None:
     for node in frame.take(2 if one.name == "END_FOR" and version == (3, 12) else 1):
-        if node.kind == ex.CALL and node.parts[0].kind == ex.SUPPLIED:
-            raise values.not_allowed(node.parts[0].label)  # called for its effect alone
+        if isinstance(node, ex.Call) and isinstance(node.function, ex.Supplied):
+            raise NotAllowed(node.function.name)  # called for its effect alone
 
 
 @_handles("PUSH_NULL", "RETURN_GENERATOR")
@@ -158,26 +157,26 @@ def _two_in_one(frame: Frame, one: Instruction, version: tuple[int, int]) -> Non
 
 @_handles("LOAD_GLOBAL")
 def _load_global(frame: Frame, one: Instruction, version: tuple[int, int]) -> None:
-    index, is_called = divmod(one.argument, 2) if version >= (3, 11) else (one.argument, 0)
-    frame.push(*[NULL] * is_called, values.global_name(entry(frame.code.names, index)))
+    index, nulls = divmod(one.argument, 2) if version >= (3, 11) else (one.argument, 0)
+    frame.push(*[NULL] * nulls, values.global_name(entry(frame.code.names, index)))
 
 
 @_handles("LOAD_ATTR", "LOAD_METHOD")
 def _load_attribute(frame: Frame, one: Instruction, version: tuple[int, int]) -> None:
-    index, is_called = one.argument, int(one.name == "LOAD_METHOD" and version == (3, 11))
+    index, nulls = one.argument, 1 if one.name == "LOAD_METHOD" and version == (3, 11) else 0
     if version >= (3, 12):
-        index, is_called = divmod(one.argument, 2)
-    frame.push(values.attribute(frame.pop(), entry(frame.code.names, index)), *[NULL] * is_called)
+        index, nulls = divmod(one.argument, 2)
+    frame.push(values.attribute(frame.pop(), entry(frame.code.names, index)), *[NULL] * nulls)
 
 
 @_handles("IMPORT_NAME")
 def _import(frame: Frame, one: Instruction, version: tuple[int, int]) -> None:
     level, wanted = frame.take(2)
     path = entry(frame.code.names, one.argument)
-    if not level.means(ex.CONSTANT, 0, -1):
+    if not ex.is_constant(level, 0, -1):
         raise Untranslatable("It has a relative import.")
     module = values.imported(path)
-    frame.push(values.imported(path.split(".")[0]) if wanted.kind == ex.CONSTANT else module)
+    frame.push(values.imported(path.split(".")[0]) if isinstance(wanted, ex.Constant) else module)
 
 
 @_handles("IMPORT_FROM")
@@ -187,7 +186,7 @@ def _import_from(frame: Frame, one: Instruction, version: tuple[int, int]) -> No
 
 @_handles(*_UNARY)
 def _unary(frame: Frame, one: Instruction, version: tuple[int, int]) -> None:
-    frame.push(ex.operation(_UNARY[one.name], frame.pop()))
+    frame.push(ex.Operator(_UNARY[one.name], frame.pop()))
 
 
 @_handles("BINARY_OP", *_BINARY_BY_NAME)
@@ -199,7 +198,7 @@ def _binary(frame: Frame, one: Instruction, version: tuple[int, int]) -> None:
         return
     if frame.may_change(left):
         symbol = ex.without_assignment(symbol)
-    result = ex.operation(symbol, left, right)
+    result = ex.Operator(symbol, left, right)
     result.is_unshared = symbol in ("+", "*")  # which make new lists
     frame.push(result)
 
@@ -212,18 +211,18 @@ def _compare(frame: Frame, one: Instruction, version: tuple[int, int]) -> None:
         index = _COMPARISONS.index("is" if one.name == "IS_OP" else "in") + one.argument
     left, right = frame.take(2)
     is_short_cut = right is _COMMON_CONSTANT
-    frame.push(ex.constant(False) if is_short_cut else values.comparison(entry(_COMPARISONS, index), left, right))
+    frame.push(ex.Constant(False) if is_short_cut else values.comparison(entry(_COMPARISONS, index), left, right))
 
 
 @_handles("BUILD_SLICE")
 def _build_slice(frame: Frame, one: Instruction, version: tuple[int, int]) -> None:
-    frame.push(values.builtin_call("slice", *[*frame.take(one.argument), ex.constant(None)][:3]))
+    frame.push(values.builtin_call("slice", *[*frame.take(one.argument), ex.Constant(None)][:3]))
 
 
 @_handles("BINARY_SLICE", "SLICE+0", "SLICE+1", "SLICE+2", "SLICE+3")
 def _slice(frame: Frame, one: Instruction, version: tuple[int, int]) -> None:
     given = 3 if one.name == "BINARY_SLICE" else int(one.name[-1])
-    stop, start = [frame.pop() if given & bit else ex.constant(None) for bit in (2, 1)]
+    stop, start = [frame.pop() if given & bit else ex.Constant(None) for bit in (2, 1)]
     frame.push(values.sliced(frame.pop(), start, stop))
 
 
@@ -231,7 +230,7 @@ def _slice(frame: Frame, one: Instruction, version: tuple[int, int]) -> None:
 def _set_item(frame: Frame, one: Instruction, version: tuple[int, int]) -> None:
     value, items, key = frame.take(3)
     values.share([value])
-    frame.change_list(items, ex.operation(ex.SET_ITEM, items, key, value))
+    frame.change_list(items, ex.Operator(ex.SET_ITEM, items, key, value))
 
 
 @_handles("BUILD_TUPLE", "BUILD_LIST", "BUILD_TUPLE_UNPACK", "BUILD_LIST_UNPACK", "BUILD_TUPLE_UNPACK_WITH_CALL")
@@ -239,12 +238,12 @@ def _build_sequence(frame: Frame, one: Instruction, version: tuple[int, int]) ->
     items = frame.take(one.argument)
     if "UNPACK" in one.name:
         items = [item for part in items for item in values.spread(part)]
-    frame.push(values.sequence(list if "LIST" in one.name else tuple, items))
+    frame.push(values.sequence(ex.ListOf if "LIST" in one.name else ex.TupleOf, items))
 
 
 @_handles("LIST_TO_TUPLE")
 def _list_to_tuple(frame: Frame, one: Instruction, version: tuple[int, int]) -> None:
-    frame.push(values.sequence(tuple, values.spread(frame.pop())))
+    frame.push(values.sequence(ex.TupleOf, values.spread(frame.pop())))
 
 
 @_handles("LIST_APPEND", "LIST_EXTEND")
@@ -257,7 +256,7 @@ def _grow_list(frame: Frame, one: Instruction, version: tuple[int, int]) -> None
 @_handles("YIELD_VALUE")
 def _yield(frame: Frame, one: Instruction, version: tuple[int, int]) -> None:
     frame.variables[YIELDED] = values.changed_list(frame.variables.get(YIELDED, UNASSIGNED), "append", [frame.pop()])
-    frame.push(ex.constant(None))
+    frame.push(ex.Constant(None))
 
 
 @_handles("UNPACK_SEQUENCE", "UNPACK_EX")
@@ -266,12 +265,12 @@ def _unpack(frame: Frame, one: Instruction, version: tuple[int, int]) -> None:
     after, before = divmod(one.argument, 256)
     if after > 255 or (after and one.name == "UNPACK_SEQUENCE"):
         raise unsupported(one.name)
-    parts = [values.index(items, ex.constant(position)) for position in range(before)]
+    parts = [values.index(items, ex.Constant(position)) for position in range(before)]
     if one.name == "UNPACK_EX":
         parts.append(
-            values.builtin_call("list", values.sliced(items, ex.constant(before), ex.constant(-after or None)))
+            values.builtin_call("list", values.sliced(items, ex.Constant(before), ex.Constant(-after or None)))
         )
-        parts += [values.index(items, ex.constant(position)) for position in range(-after, 0)]
+        parts += [values.index(items, ex.Constant(position)) for position in range(-after, 0)]
     frame.push(*reversed(parts))
 
 
@@ -301,6 +300,6 @@ def _merge_dicts(frame: Frame, one: Instruction, version: tuple[int, int]) -> No
 
 @_handles("FORMAT_VALUE", "FORMAT_SIMPLE", "FORMAT_WITH_SPEC", "BUILD_STRING")
 def _format(frame: Frame, one: Instruction, version: tuple[int, int]) -> None:
-    counts = {"FORMAT_VALUE": 1 + bool(one.argument & 4), "FORMAT_SIMPLE": 1, "FORMAT_WITH_SPEC": 2}
+    counts = {"FORMAT_VALUE": 2 if one.argument & 4 else 1, "FORMAT_SIMPLE": 1, "FORMAT_WITH_SPEC": 2}
     frame.take(counts.get(one.name, one.argument))
     frame.push(values.message())

@@ -1,6 +1,6 @@
 """Follows a function's control flow with expressions in place of values. Nothing is computed here.
 
-A branch becomes a CHOICE, a `for` loop or comprehension becomes a LOOP, and a call to a function
+A branch becomes a Choice, a `for` loop or comprehension becomes a Loop, and a call to a function
 defined inside the saved one is replaced by its body. So the time taken depends on no value in the file.
 """
 
@@ -14,11 +14,11 @@ from k2sm.code import expression as ex
 from k2sm.code.bytecode import values
 from k2sm.code.bytecode.calls import CALLS
 from k2sm.code.bytecode.decoding import Instruction, Program
-from k2sm.code.bytecode.frame import NULL, RESULT, UNASSIGNED, YIELDED, Frame, Function, entry
+from k2sm.code.bytecode.frame import NULL, RESULT, UNASSIGNED, YIELDED, Definition, Frame, Inner, entry
 from k2sm.code.bytecode.instructions import execute, unsupported
 from k2sm.code.bytecode.unmarshal import Code
 from k2sm.code.errors import Malformed, Untranslatable
-from k2sm.code.expression import Node
+from k2sm.code.expression import Expr
 
 MAX_STEPS = 20_000
 MAX_NESTING = 40
@@ -40,7 +40,7 @@ class Machine:
             if any(one.name == "PUSH_EXC_INFO" for one in body):
                 raise unsupported("PUSH_EXC_INFO")
 
-    def result_of(self, code: Code, variables: dict[str, Node], caller: Frame | None) -> Node:
+    def result_of(self, code: Code, variables: dict[str, Expr], caller: Frame | None) -> Expr:
         ended = self.run(Frame(code, variables, caller), 0, _END, None)
         if ended is None:
             raise Untranslatable("It always raises an error.")
@@ -48,20 +48,20 @@ class Machine:
             raise Malformed
         return ended.variables[RESULT]
 
-    def call(self, frame: Frame, function: Node, args: Sequence[Node], kwargs: dict[str, Node]) -> Node:
-        if function.kind == ex.INNER:
-            return self.inline(frame, function.label, args, kwargs)
-        if function.means(ex.ATTRIBUTE, *values.LIST_CHANGES):
-            frame.change_list(function.parts[0], values.changed_list(function.parts[0], function.label, list(args)))
-            return ex.constant(None)
+    def call(self, frame: Frame, function: Expr, args: Sequence[Expr], kwargs: dict[str, Expr]) -> Expr:
+        if isinstance(function, Inner):
+            return self.inline(frame, function.definition, args, kwargs)
+        if isinstance(function, ex.Attribute) and function.name in values.LIST_CHANGES:
+            frame.change_list(function.parts[0], values.changed_list(function.parts[0], function.name, list(args)))
+            return ex.Constant(None)
         args = [self.as_argument(frame, value) for value in args]
         kwargs = {key: self.as_argument(frame, value) for key, value in kwargs.items()}
         result = values.call(function, args, kwargs)
-        if function.means(ex.ATTRIBUTE, "set_shape"):
+        if ex.is_named(function, ex.Attribute, "set_shape"):
             frame.substitute(function.parts[0], result)
         return result
 
-    def inline(self, frame: Frame, function: Function, args: Sequence[Node], kwargs: dict[str, Node]) -> Node:
+    def inline(self, frame: Frame, function: Definition, args: Sequence[Expr], kwargs: dict[str, Expr]) -> Expr:
         variables = function.bind(args, kwargs)
         definer: Frame | None = frame
         while definer and definer.start != function.defined_in:
@@ -73,14 +73,14 @@ class Machine:
         self.spend(len(function.code.variables) + len(variables))
         return self.result_of(function.code, variables, frame)
 
-    def as_argument(self, frame: Frame, value: Node) -> Node:
-        """A function that is passed on, as to `map` or `tf.map_fn`, becomes a FUNCTION."""
-        if value.kind != ex.INNER:
+    def as_argument(self, frame: Frame, value: Expr) -> Expr:
+        """A function that is passed on, as to `map` or `tf.map_fn`, becomes a Function."""
+        if not isinstance(value, Inner):
             return value
-        function, start = value.label, ex.next_serial()
+        function, start = value.definition, ex.next_serial()
         required = function.parameters[: len(function.parameters) - len(function.defaults)]
-        parameters = [Node(ex.VARIABLE, name) for name in required]
-        return Node(ex.FUNCTION, start, [*parameters, self.inline(frame, function, parameters, {})])
+        parameters = [ex.Variable(name) for name in required]
+        return ex.Function(start, parameters, self.inline(frame, function, parameters, {}))
 
     def spend(self, steps: int) -> None:
         self.steps += steps
@@ -149,12 +149,12 @@ class Machine:
         elif not one.name.startswith("POP_JUMP_IF_"):
             raise unsupported(one.name)
         if one.name.endswith("_NONE"):
-            condition = values.comparison("is", tested, ex.constant(None))
+            condition = values.comparison("is", tested, ex.Constant(None))
         ways = [(frame, following[0]), (jumped, following[1])]
         if "_FALSE" not in one.name and "_NOT_NONE" not in one.name:
             ways.reverse()
-        if condition.kind == ex.CONSTANT and not hasattr(condition.label, "shape"):
-            return ways[not condition.label]
+        if isinstance(condition, ex.Constant) and not hasattr(condition.value, "shape"):
+            return ways[0] if condition.value else ways[1]
         join = min(self.meeting_point(frame, following, loop), stop)
         yes, no = [self.run(way, at, join, loop) for way, at in ways]
         return (self.merged(condition, yes, no) if yes and no else yes or no), join
@@ -170,7 +170,7 @@ class Machine:
                     heapq.heappush(frontier, following)
         return frontier[0]
 
-    def merged(self, condition: Node, yes: Frame, no: Frame) -> Frame:
+    def merged(self, condition: Expr, yes: Frame, no: Frame) -> Frame:
         if len(yes.stack) != len(no.stack):
             raise Malformed
         merged, if_true, if_false = yes.copy(), yes.slots(), no.slots()
@@ -190,9 +190,17 @@ class Machine:
         return merged
 
     def fold(self, frame: Frame, head: int) -> None:
-        """Replace what a loop changes by the results of a LOOP.
+        """Replace what a loop changes by the results of a Loop.
 
-        The body is followed with a variable for each slot known to change, until no more are found.
+        Which slots change is not known beforehand, so the body is followed until no more are found. For
+
+            total = 0
+            for part in parts:
+                total = total + part
+
+        the first pass ends with `total` as `0 + part`, so it changes, and so does `part`. The second starts with a
+        Variable for each, ends with `total + part`, and finds no others. Only `total` is read before it is set, so
+        it alone is carried: it becomes Loop(lambda total, part: total + part, parts, 0).
         """
         items = frame.stack[frame.position(1)]
         values.share([items])
@@ -200,10 +208,10 @@ class Machine:
         changing: dict[Any, bool] = {}  # each with whether it always holds an unshared list
         while True:
             start = ex.next_serial()
-            item = Node(ex.VARIABLE, self.item_name(frame, head))
+            item = ex.Variable(self.item_name(frame, head))
             inside, current = frame.copy(), {}
             for slot, is_unshared in changing.items():
-                current[slot] = Node(ex.VARIABLE, slot if isinstance(slot, str) else "state")
+                current[slot] = ex.Variable(slot if isinstance(slot, str) else "state")
                 current[slot].is_unshared = is_unshared
                 inside.set_slot(slot, current[slot])
             inside.push(item)
@@ -224,36 +232,35 @@ class Machine:
             changing = found
         frame.pop()
         # From 3.12 the instructions after the loop drop the iterator, and one more value.
-        frame.push(*[NULL] * 2 * (self.version >= (3, 12)))
+        frame.push(*[NULL, NULL] if self.version >= (3, 12) else [])
         self.close_loop(frame, start, items, item, current, after, changing)
 
     def close_loop(
         self,
         frame: Frame,
         start: int,
-        items: Node,
-        item: Node,
-        current: dict[Any, Node],
-        after: dict[Any, Node],
+        items: Expr,
+        item: ex.Variable,
+        current: dict[Any, ex.Variable],
+        after: dict[Any, Expr],
         changing: dict[Any, bool],
     ) -> None:
+        """`current` holds each changing slot's Variable in the body, and `after` what the body makes of it."""
         before = frame.slots()
-        read = set(ex.walk(Node(ex.SEQUENCE, tuple, [after[slot] for slot in current]), start))
+        read = set(ex.walk(ex.TupleOf(*[after[slot] for slot in current]), start))
         self.spend(len(read) // 4)
-        had_value = {slot for slot in current if before.get(slot, UNASSIGNED).kind != ex.OPAQUE}
+        had_value = {slot for slot in current if not isinstance(before.get(slot, UNASSIGNED), ex.Opaque)}
         carried = [slot for slot in current if slot in had_value or current[slot] in read]
-        first = [before[slot] if slot in had_value else ex.constant(None) for slot in carried]
+        first = [before[slot] if slot in had_value else ex.Constant(None) for slot in carried]
         values.share(first + [after[slot] for slot in carried])
         state = [current[slot] for slot in carried]
-        if len(carried) == 1:
-            step = Node(ex.FUNCTION, start, [*state, item, after[carried[0]]])
-            results = [Node(ex.LOOP, None, [step, items, *first])]
-        else:
-            step = Node(ex.FUNCTION, start, [*state, item, values.sequence(tuple, [after[slot] for slot in carried])])
-            loop = Node(ex.LOOP, None, [step, items, *first])
-            results = [values.index(loop, ex.constant(position)) for position in range(len(carried))]
+        ends = [after[slot] for slot in carried]
+        is_single = len(carried) == 1
+        step = ex.Function(start, [*state, item], ends[0] if is_single else values.sequence(ex.TupleOf, ends))
+        loop = ex.Loop(step, items, *first)
+        results = [loop if is_single else values.index(loop, ex.Constant(position)) for position in range(len(ends))]
         for slot in current:
-            frame.set_slot(slot, Node(ex.OPAQUE, "a variable that is set only inside a loop"))
+            frame.set_slot(slot, ex.Opaque("a variable that is set only inside a loop"))
         for slot, result in zip(carried, results):
             result.is_unshared = changing[slot]
             frame.set_slot(slot, result)
@@ -264,4 +271,15 @@ class Machine:
             return entry(frame.code.cells, first.argument)
         if not first.name.startswith("STORE_FAST"):
             return "item"
-        return entry(frame.code.variables, first.argument >> 4 * (first.name != "STORE_FAST"))
+        return entry(frame.code.variables, first.argument if first.name == "STORE_FAST" else first.argument >> 4)
+
+
+def require_complete(root: Expr) -> None:
+    """Refuse a result that depends on something which exists only during translation."""
+    for node in ex.walk(root):
+        if isinstance(node, ex.Opaque):
+            raise Untranslatable(f"Its result depends on {node.name}.")
+        if isinstance(node, ex.Module):
+            raise Untranslatable(f"It uses the module {node.name} as a value.")
+        if isinstance(node, Inner) or ex.is_named(node, ex.Attribute, *values.LIST_CHANGES):
+            raise Untranslatable("It keeps a function as a value, instead of calling it.")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-import re
 import struct
 from dataclasses import dataclass
 from typing import Any
@@ -42,14 +41,14 @@ class Code:
     cells: tuple[str, ...]  # as LOAD_DEREF counts them
     free: tuple[str, ...]
     line_table: bytes
-    is_from_windows: bool
+    file: str
 
 
 @dataclass(frozen=True)
 class Marshalled:
     layout: tuple[int, int]
     codes: tuple[Code, ...]  # the function itself comes last, after those inside it
-    has_doubtful_number: bool  # see `_Reader.restored`
+    has_doubtful_number: bool  # see `_Reader.number`
 
 
 def readings(data: bytes) -> list[Marshalled]:
@@ -104,11 +103,11 @@ class _Reader:
         if kind in _SINGLETONS:
             return _SINGLETONS[kind]
         if kind in "iIg":
-            return self.restored({"i": "<i", "I": "<q", "g": "<d"}[kind])
+            return self.number({"i": "<i", "I": "<q", "g": "<d"}[kind])
         if kind == "l":
             return self.long_integer()
         if kind == "y":
-            return complex(self.restored("<d"), self.restored("<d"))
+            return complex(self.number("<d"), self.number("<d"))
         if kind == "s" or (kind == "t" and self.layout == (2, 7)):
             return self.take(self.integer())
         if kind in "utaAzZ":
@@ -124,7 +123,7 @@ class _Reader:
             return self.code(depth)
         raise Malformed
 
-    def restored(self, form: str) -> Any:
+    def number(self, form: str) -> Any:
         """Read a number, undoing what tf.keras does on Windows: it turns each backslash byte into a slash.
 
         A float that becomes a short decimal when the bytes are turned back was that decimal.
@@ -134,7 +133,7 @@ class _Reader:
         choices = [b"/\\" if byte == ord("/") and not self.has_backslash else [byte] for byte in raw]
         candidates = [struct.unpack(form, bytes(one))[0] for one in itertools.product(*choices)]
         self.objects += len(candidates) - 1
-        short = [number for number in candidates if float(f"{number:.6g}") == number]
+        short = [one for one in candidates if float(f"{one:.6g}") == one]
         if form == "<d" and len(short) == 1:
             return short[0]
         saved = candidates[0]
@@ -199,21 +198,6 @@ class _Reader:
             raise Malformed
         if not isinstance(file, str) or not isinstance(name, str):
             raise Malformed
-        is_from_windows = not self.has_backslash and re.match(r"[A-Za-z]:/", file) is not None
-        self.codes.append(
-            Code(
-                name,
-                positional,
-                keyword_only,
-                header["flags"],
-                bytecode,
-                constants,
-                names,
-                variables,
-                cells,
-                free,
-                line_table,
-                is_from_windows,
-            )
-        )
+        tables = (constants, names, variables, cells, free, line_table)
+        self.codes.append(Code(name, positional, keyword_only, header["flags"], bytecode, *tables, file))
         return self.codes[-1]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any, Callable, Mapping
 
-from k2sm.code import CODE_LAYERS
 from k2sm.code.evaluate.dialect import Dialect
 from k2sm.code.evaluate.lambda_layer import LambdaBuilder
 from k2sm.code.evaluate.op_layers import build_op_layer
@@ -12,10 +11,6 @@ from k2sm.code.evaluate.wrapping import UserNames
 from k2sm.meaning.era import Era
 from k2sm.source.description import Layer
 from k2sm.stack import Kit
-
-
-def is_code_layer(layer: Layer) -> bool:
-    return layer.is_operation or layer.class_name in CODE_LAYERS
 
 
 def build_code_layer(
@@ -33,6 +28,6 @@ def build_code_layer(
     `notes` gets a sentence for each layer that a function of the user's replaces.
     """
     dialect, names = Dialect(kit, era), UserNames(user, imported or {}, notes)
-    if layer.class_name == "Lambda" and not layer.is_operation:
+    if layer.kind == "Lambda" and not layer.is_operation:
         return LambdaBuilder(layer, dialect, names, trust_code).build()
     return build_op_layer(layer, dialect, names)

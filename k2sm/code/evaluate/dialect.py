@@ -7,7 +7,6 @@ from typing import Any
 
 import tensorflow as tf
 
-from k2sm.code import Untranslatable
 from k2sm.meaning.era import DATA_FORMATS, Era
 from k2sm.stack import Kit
 from k2sm.writers import Writer
@@ -64,13 +63,6 @@ class Dialect:
         if isinstance(argument, tf.DType):
             return tf.as_dtype(self.era.cast_target(argument.name))
         return self.era.cast_target(argument) if isinstance(argument, str) else argument
-
-
-class Undecidable(Untranslatable):
-    """A call that running the code would not settle either, since that would use the installed release."""
-
-    def __init__(self, what: str) -> None:
-        super().__init__(f"The meaning of {what} changed between releases, and the file does not say which it used.")
 
 
 def renamed(kwargs: dict[str, Any], **new_names: str) -> dict[str, Any]:

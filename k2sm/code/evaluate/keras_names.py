@@ -9,10 +9,11 @@ from typing import Any
 import tensorflow as tf
 
 from k2sm import stack
-from k2sm.code import Untranslatable
-from k2sm.code.evaluate import activations, limits, tensorflow_names
+from k2sm.code import Untranslatable, allowed
+from k2sm.code.errors import changed_meaning
+from k2sm.code.evaluate import activations, budget, tensorflow_names
 from k2sm.code.evaluate.batch_dot import matmul_batch_dot, tensor_batch_dot
-from k2sm.code.evaluate.dialect import Dialect, Undecidable, keras2_keywords
+from k2sm.code.evaluate.dialect import Dialect, keras2_keywords
 from k2sm.code.evaluate.operators import like_tensors, static_shape
 from k2sm.writers import KERAS1, KERAS3, STANDALONE, TF_KERAS, Writer
 
@@ -21,7 +22,8 @@ _KERAS1_NAMES = {"lesser": "less", "lesser_equal": "less_equal"}
 # Keras 1 gives these other arguments, and Theano flips kernels and pads differently.
 _NOT_IN_KERAS1 = ("conv1d", "conv2d", "pool2d", "spatial_2d_padding", "spatial_3d_padding", "temporal_padding")
 _NOT_ON_THEANO = ("conv1d", "conv2d", "pool2d")
-_CHANNELS_FIRST = {"channels_first": True, "th": True, "channels_last": False, "tf": False}
+_IMAGENET = {"caffe": ([103.939, 116.779, 123.68], [1, 1, 1]), "torch": ([0.485, 0.456, 0.406], [0.229, 0.224, 0.225])}
+_FIRST_SPATIAL_AXIS = {"channels_first": 2, "th": 2, "channels_last": 1, "tf": 1}
 
 
 def _keras2() -> Any:
@@ -56,8 +58,10 @@ def _in_writers_format(name: str, function: Any, dialect: Dialect) -> Any:
 
 
 def from_keras(name: str, dialect: Dialect) -> Any:
-    """A name under `keras.activations`, `keras.ops` or `keras.random`."""
+    """A name under `keras.activations`, `keras.applications`, `keras.ops` or `keras.random`."""
     _, module, *path = name.split(".")
+    if module == "applications":
+        return functools.partial(_preprocess_input, dialect, allowed.PREPROCESSING.get(path[0], "caffe"))
     if dialect.writer.family == KERAS3:
         found = functools.reduce(getattr, [module, *path], dialect.kit.keras)
         is_splitting = path in (["split"], ["unstack"])
@@ -68,15 +72,26 @@ def from_keras(name: str, dialect: Dialect) -> Any:
         )
     if module != "activations":
         raise Untranslatable(f"It uses {name}, which only Keras 3 has, but the file is from {dialect.writer}.")
-    later = {"gelu": tensorflow_names.gelu, "swish": activations.swish}  # than tf.keras 1.15
+    later = {"gelu": tensorflow_names.gelu, "swish": activations.swish}  # tf.keras 1.15 has neither
     return later.get(path[0]) or getattr(_keras2().activations, path[0])
+
+
+def _preprocess_input(dialect: Dialect, usual: str, x: Any, data_format: Any = None, mode: Any = None) -> Any:
+    """Keras 2's own keeps a tensor of the first graph in a global, and the reference stack lacks the later models."""
+    mode = mode or usual
+    if mode in ("none", "tf"):
+        return x if mode == "none" else x / 127.5 - 1
+    is_first = (data_format or dialect.era.data_format_for("preprocess_input")) == "channels_first"
+    axis, shape = (-3, [3, 1, 1]) if is_first else (-1, [3])
+    mean, deviation = (tf.constant(values, x.dtype, shape) for values in _IMAGENET[mode])
+    return (x / 255 - mean) / deviation if mode == "torch" else tf.reverse(x, [axis]) - mean
 
 
 def _splitting(function: Any, *args: Any, **kwargs: Any) -> Any:
     arguments = inspect.signature(function).bind(*args, **kwargs).arguments
     count = arguments.get("indices_or_sections", arguments.get("num"))
     count = arguments["x"].shape[arguments.get("axis", 0)] if count is None else count
-    limits.require_items(0 if isinstance(count, (list, tuple, type(None))) else count)
+    budget.require_items(0 if isinstance(count, (list, tuple, type(None))) else count)
     return function(*args, **kwargs)
 
 
@@ -97,6 +112,9 @@ class Backend:
     def floatx(self) -> str:
         return self._floatx
 
+    def image_data_format(self) -> str:
+        return self._dialect.era.data_format_for("K.image_data_format")
+
     def epsilon(self) -> float:
         return _EPSILON
 
@@ -112,33 +130,33 @@ class Backend:
     def int_shape(self, x: Any) -> tuple[Any, ...]:
         return static_shape(x)
 
-    def constant(self, value: Any, dtype: Any = None, shape: Any = None) -> Any:
+    def constant(self, value: Any, dtype: Any = None, shape: Any = None, name: Any = None) -> Any:
         return tf.constant(value, dtype or self._floatx, shape)
 
-    def variable(self, value: Any, dtype: Any = None) -> Any:
+    def variable(self, value: Any, dtype: Any = None, name: Any = None) -> Any:
         """Nothing trains or saves a variable that a Lambda makes, so it keeps its first value."""
         return self.constant(value, dtype)
 
     def cast_to_floatx(self, x: Any) -> Any:
         return tf.cast(x, self._floatx) if tf.is_tensor(x) else self.constant(x)
 
-    def zeros(self, shape: Any, dtype: Any = None) -> Any:
+    def zeros(self, shape: Any, dtype: Any = None, name: Any = None) -> Any:
         return tf.zeros(shape, dtype or self._floatx)
 
-    def ones(self, shape: Any, dtype: Any = None) -> Any:
+    def ones(self, shape: Any, dtype: Any = None, name: Any = None) -> Any:
         return tf.ones(shape, dtype or self._floatx)
 
-    def ones_like(self, x: Any, dtype: Any = None) -> Any:
+    def ones_like(self, x: Any, dtype: Any = None, name: Any = None) -> Any:
         return tf.ones_like(x, dtype or self._like_dtype())
 
-    def zeros_like(self, x: Any, dtype: Any = None) -> Any:
+    def zeros_like(self, x: Any, dtype: Any = None, name: Any = None) -> Any:
         return tf.zeros_like(x, dtype or self._like_dtype())
 
     def _like_dtype(self) -> str | None:
         writer = self._dialect.writer
         return self._floatx if writer.is_standalone and not self._dialect.era.standalone_before(2, 3) else None
 
-    def eye(self, size: Any, dtype: Any = None) -> Any:
+    def eye(self, size: Any, dtype: Any = None, name: Any = None) -> Any:
         rows, columns = size if isinstance(size, (list, tuple)) else (size, size)
         return tensorflow_names.eye(rows, columns, dtype=dtype or self._floatx)
 
@@ -181,20 +199,20 @@ class Backend:
         return tf.reshape(copies, [size * rep if index == axis else size for index, size in enumerate(sizes)])
 
     def resize_volumes(self, x: Any, depth_factor: Any, height_factor: Any, width_factor: Any, data_format: str) -> Any:
-        for axis, factor in enumerate((depth_factor, height_factor, width_factor), 1 + _CHANNELS_FIRST[data_format]):
+        for axis, factor in enumerate((depth_factor, height_factor, width_factor), _FIRST_SPATIAL_AXIS[data_format]):
             x = self.repeat_elements(x, factor, axis)
         return x
 
     def resize_images(
         self, x: Any, height_factor: Any, width_factor: Any, data_format: str, interpolation: str = "nearest"
     ) -> Any:
-        rows = 1 + _CHANNELS_FIRST[data_format]
+        rows = _FIRST_SPATIAL_AXIS[data_format]
         if interpolation == "nearest":
             return self.repeat_elements(self.repeat_elements(x, height_factor, rows), width_factor, rows + 1)
         dialect = self._dialect
         is_standalone = dialect.writer.family == STANDALONE
         if dialect.era.is_theano or (not is_standalone and dialect.tensorflow_for("K.resize_images") == 1):
-            raise Undecidable(f"K.resize_images with {interpolation} interpolation")
+            raise changed_meaning(f"K.resize_images with {interpolation} interpolation")
         x = tf.transpose(x, [0, 2, 3, 1]) if rows == 2 else x
         size = [
             (x.shape.as_list()[axis] or tf.shape(x)[axis]) * by for axis, by in ((1, height_factor), (2, width_factor))
@@ -205,6 +223,18 @@ class Backend:
             else tf.compat.v2.image.resize(x, size, interpolation)
         )
         return tf.transpose(x, [0, 3, 1, 2]) if rows == 2 else x
+
+    def switch(self, condition: Any, then_expression: Any, else_expression: Any) -> Any:
+        """A vector of conditions picked rows, and picks columns since an early release of TensorFlow 2."""
+        if not tf.is_tensor(condition) or condition.shape.rank != 1:
+            return _keras2().backend.switch(condition, then_expression, else_expression)
+        yes, no = like_tensors(self._dialect, _called(then_expression), _called(else_expression))
+        is_old = (
+            self._dialect.writer.is_standalone or yes.shape.rank == 1 or self._dialect.tensorflow_for("K.switch") == 1
+        )
+        if not is_old and self._dialect.era.version < (2, 4):
+            raise changed_meaning("K.switch on a vector of conditions")
+        return (tf.compat.v1.where if is_old else tf.compat.v2.where)(tf.cast(condition, "bool"), yes, no)
 
     def slice(self, x: Any, start: Any, size: Any) -> Any:
         return tf.slice(x, start, size)

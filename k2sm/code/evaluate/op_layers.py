@@ -11,13 +11,14 @@ from google.protobuf import json_format
 
 from k2sm import stack
 from k2sm.code import Untranslatable, check_code_layer
+from k2sm.code.evaluate.budget import Budget, require_items
 from k2sm.code.evaluate.dialect import Dialect
 from k2sm.code.evaluate.evaluation import resolve
-from k2sm.code.evaluate.limits import Budget, require_items
-from k2sm.code.evaluate.operators import plain
-from k2sm.code.evaluate.wrapping import UserNames, blaming, keras_lambda
+from k2sm.code.evaluate.failures import perform, refusing
+from k2sm.code.evaluate.operators import for_library
+from k2sm.code.evaluate.wrapping import UserNames, keras_lambda
 from k2sm.code.layers import library_function, require_raw_op
-from k2sm.code.saved import plain_value
+from k2sm.code.saved import restored
 from k2sm.source.description import Layer, leaves, map_leaves
 
 
@@ -25,9 +26,10 @@ def build_op_layer(layer: Layer, dialect: Dialect, user: UserNames) -> Callable[
     function = user.replacement(layer) or _function(layer, dialect)
 
     def compute(args: Any, kwargs: dict[str, Any]) -> Any:
-        with blaming(layer):
-            restored = {key: _argument(value, dialect) for key, value in kwargs.items() if key != "name"}
-            result = function(*[_argument(one, dialect) for one in args], **restored)
+        with refusing(layer):
+            keywords = {key: _argument(value, dialect) for key, value in kwargs.items() if key != "name"}
+            result = perform(functools.partial(function, **keywords), *[_argument(one, dialect) for one in args])
+            result = list(result) if hasattr(result, "_fields") and not layer.is_operation else result
             Budget().charge(result)
             return result
 
@@ -46,12 +48,12 @@ def build_op_layer(layer: Layer, dialect: Dialect, user: UserNames) -> Callable[
 
 
 def _argument(saved: Any, dialect: Dialect) -> Any:
-    return dialect.with_cast_target(plain(plain_value(saved)))
+    return dialect.with_cast_target(for_library(restored(saved)))
 
 
 def _function(layer: Layer, dialect: Dialect) -> Callable[..., Any]:
     check_code_layer(layer)
-    if layer.class_name == "TensorFlowOpLayer" and not layer.is_operation:
+    if layer.kind == "TensorFlowOpLayer" and not layer.is_operation:
         return functools.partial(_raw_op, layer, dialect)
     function = resolve(library_function(layer), dialect)
     return functools.partial(_keras3_op, function, layer.config, dialect) if layer.is_operation else function
@@ -81,7 +83,7 @@ def _raw_op(layer: Layer, dialect: Dialect, inputs: Any) -> Any:
         node.ParseFromString(saved.encode())
     else:
         json_format.ParseDict(saved, node)
-    require_raw_op(layer, node.op)
+    require_raw_op(node.op)
     definition = stack.op_definition(node.op)
     known = {attr.name for attr in definition.attr}
     for name, value in node.attr.items():
@@ -94,7 +96,7 @@ def _raw_op(layer: Layer, dialect: Dialect, inputs: Any) -> Any:
     for name, value in attrs.items():
         if value.type:
             value.type = dialect.with_cast_target(tf.as_dtype(value.type)).as_datatype_enum
-        if name in ("N", "num", "num_split"):
+        if any(name == one.number_attr for one in (*definition.input_arg, *definition.output_arg)):
             require_items(value.i)
     operands = leaves(inputs)
     for index, constant in sorted((int(key), value) for key, value in layer.config.get("constants", {}).items()):
@@ -110,8 +112,11 @@ def _raw_op(layer: Layer, dialect: Dialect, inputs: Any) -> Any:
 def _input_dtypes(definition: Any, attrs: dict[str, Any]) -> list[Any]:
     """A saved constant has lost its dtype, but the op says what each input must be."""
     values = {**{attr.name: attr.default_value for attr in definition.attr}, **attrs}
-    return [
-        tf.as_dtype(argument.type or values[argument.type_attr].type)
-        for argument in definition.input_arg
-        for _ in range(values[argument.number_attr].i if argument.number_attr else 1)
-    ]
+    dtypes = []
+    for argument in definition.input_arg:
+        if argument.type_list_attr:
+            dtypes += values[argument.type_list_attr].list.type
+        else:
+            count = values[argument.number_attr].i if argument.number_attr else 1
+            dtypes += [argument.type or values[argument.type_attr].type] * count
+    return list(map(tf.as_dtype, dtypes))

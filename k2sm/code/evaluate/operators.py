@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from typing import Any, Callable
 
@@ -10,9 +11,11 @@ import tensorflow as tf
 
 from k2sm.code import Untranslatable
 from k2sm.code import expression as ex
-from k2sm.code.evaluate import limits
-from k2sm.code.evaluate.dialect import Dialect, Undecidable
+from k2sm.code.errors import changed_meaning
+from k2sm.code.evaluate import budget
+from k2sm.code.evaluate.dialect import Dialect
 from k2sm.code.expression import SavedList
+from k2sm.stack import KERAS_SHAPE
 from k2sm.writers import KERAS1
 
 _OPERATORS: dict[str, Callable[..., Any]] = {
@@ -54,15 +57,15 @@ class Shape(tuple):
 
 def static_shape(value: Any) -> tuple[Any, ...]:
     # Standalone Keras keeps a shape of its own, which can say more than TensorFlow's.
-    known = getattr(value, "_keras_shape", None)
+    known = getattr(value, KERAS_SHAPE, None)
     return tuple(known or tf.TensorShape(value.shape).as_list())
 
 
-def plain(value: Any) -> Any:
+def for_library(value: Any) -> Any:
     """A value as the libraries expect it."""
     if type(value) in (list, SavedList, Shape):
-        return [plain(item) for item in value]
-    return tuple(map(plain, value)) if type(value) is tuple else value
+        return [for_library(item) for item in value]
+    return tuple(map(for_library, value)) if type(value) is tuple else value
 
 
 def operate(dialect: Dialect, symbol: str, *operands: Any) -> Any:
@@ -88,7 +91,7 @@ def _on_tensors(dialect: Dialect, symbol: str, *operands: Any) -> Any:
             return (operands[0] is operands[1]) == (symbol == "==")  # TensorFlow 1 compares the objects
         return (tf.equal if symbol == "==" else tf.not_equal)(*like_tensors(dialect, *operands))
     if symbol == "%" and dialect.writer.family == KERAS1 and not dialect.era.is_theano:
-        raise Undecidable("% on tensors")  # TensorFlow 1.0 changed the sign of the remainder
+        raise changed_meaning("% on tensors")  # TensorFlow 1.0 changed the sign of the remainder
     if symbol == ex.CLASSIC_DIVIDE:
         return tf.compat.v1.div(*like_tensors(dialect, *operands))
     return _OPERATORS[symbol](*like_tensors(dialect, *operands))
@@ -101,7 +104,7 @@ def like_tensors(dialect: Dialect, *operands: Any) -> list[Any]:
     if dialect.era.is_theano and floats:
         operands = tuple(tf.cast(one, floats[0]) if tf.is_tensor(one) else one for one in operands)
     dtype = next(iter(floats + dtypes), None)
-    return [one if tf.is_tensor(one) else tf.convert_to_tensor(plain(one), dtype) for one in operands]
+    return [one if tf.is_tensor(one) else tf.convert_to_tensor(for_library(one), dtype) for one in operands]
 
 
 def _as_array_if_saved(value: Any) -> Any:
@@ -109,7 +112,7 @@ def _as_array_if_saved(value: Any) -> Any:
 
 
 def numeric_array(value: Any) -> Any:
-    array = np.asarray(plain(value))
+    array = np.asarray(for_library(value))
     if array.dtype.kind not in "biufc":
         raise Untranslatable("It gives NumPy something other than plain numbers.")
     return array
@@ -121,12 +124,12 @@ def _on_plain_values(symbol: str, left: Any, right: Any) -> Any:
         return _OPERATORS[symbol](list(left), list(right))
     if symbol == "+" and all(is_sequence):
         _require_not_an_array(left, right)
-        limits.require_items(len(left) + len(right))
+        budget.require_items(len(left) + len(right))
         return (list if isinstance(left, SavedList) else type(left))([*left, *right])
     for items, count in ((left, right), (right, left)):
         if symbol == "*" and isinstance(items, (*_SEQUENCES, str, bytes)) and isinstance(count, (int, np.integer)):
             _require_not_an_array(items)
-            limits.require_items(len(items) * int(count))
+            budget.require_items(len(items) * int(count))
             return items * int(count)
     if symbol not in ("==", "!="):
         # No list does any other arithmetic, so a saved one was an array.
@@ -144,11 +147,11 @@ def _on_numbers(symbol: str, left: Any, right: Any) -> Any:
     if symbol == "%" and isinstance(left, (str, bytes)):
         raise Untranslatable("Its result depends on a formatted string.")
     if symbol in ("**", "<<") and isinstance(left, int) and isinstance(right, int):
-        limits.require_bits(right if symbol == "<<" else max(left.bit_length() - 1, 0) * max(right, 0))
+        budget.require_bits(right if symbol == "<<" else max(left.bit_length() - 1, 0) * max(right, 0))
     if any(isinstance(one, (np.ndarray, np.generic)) for one in (left, right)):
         require_broadcast(left, right)
         if symbol == "@":
-            limits.require_array(np.size(left), np.size(right))
+            budget.require_array(np.size(left), np.size(right))
     if symbol == ex.CLASSIC_DIVIDE:
         are_integers = all(np.asarray(one).dtype.kind in "biuO" for one in (left, right))
         symbol = "//" if are_integers else "/"
@@ -158,7 +161,7 @@ def _on_numbers(symbol: str, left: Any, right: Any) -> Any:
 def require_broadcast(*values: Any) -> None:
     shapes = [numeric_array(value).shape for value in values if value is not None]
     rank = max(map(len, shapes))
-    limits.require_array(*map(max, zip(*[(1,) * (rank - len(shape)) + shape for shape in shapes])))
+    budget.require_array(*map(max, zip(*[(1,) * (rank - len(shape)) + shape for shape in shapes])))
 
 
 def _index(dialect: Dialect, owner: Any, key: Any) -> Any:
@@ -167,11 +170,11 @@ def _index(dialect: Dialect, owner: Any, key: Any) -> Any:
     if tf.is_tensor(owner):
         if picks and dialect.era.is_theano:
             raise Untranslatable("It indexes a tensor with a list, which TensorFlow does differently from Theano.")
-        return owner[plain(key)]
+        return owner[for_library(key)]
     if isinstance(owner, SavedList) and (isinstance(key, tuple) or key is None):
         owner = numeric_array(owner)
     if isinstance(owner, np.ndarray) and picks:
-        limits.require_array(owner.size, *map(np.size, picks))
+        budget.require_array(owner.size, *map(np.size, picks))
     keeps_type = isinstance(owner, (Shape, SavedList)) and isinstance(key, slice)
     return type(owner)(owner[key]) if keeps_type else owner[key]
 
@@ -195,8 +198,8 @@ def attribute(dialect: Dialect, owner: Any, name: str) -> Any:
         found = _of_array(numeric_array(owner))
     elif isinstance(owner, tf.DType):
         found = {"name": lambda: owner.name, "base_dtype": lambda: owner.base_dtype}
-    elif getattr(owner, "_fields", None) == ("values", "indices"):  # from top_k
-        found = {"values": lambda: owner[0], "indices": lambda: owner[1]}
+    elif isinstance(owner, tuple) and hasattr(owner, "_fields"):  # such as top_k's
+        found = {field: functools.partial(owner.__getitem__, index) for index, field in enumerate(owner._fields)}
     else:
         found = {"value": lambda: owner} if owner is None or isinstance(owner, int) else {}  # a Dimension
     if name not in found:
@@ -214,8 +217,8 @@ def _of_tensor(dialect: Dialect, tensor: Any) -> dict[str, Callable[[], Any]]:
     return {
         "shape": shape,
         "get_shape": lambda: shape,
-        "set_shape": lambda: lambda sizes: with_shape(tensor, plain(sizes)),
-        "_keras_shape": lambda: static_shape(tensor),
+        "set_shape": lambda: lambda sizes: with_shape(tensor, for_library(sizes)),
+        KERAS_SHAPE: lambda: static_shape(tensor),
         "ndim": lambda: len(tensor.shape),
         "dtype": lambda: tensor.dtype,
         "T": lambda: tf.transpose(tensor),
@@ -236,7 +239,7 @@ def _of_array(array: Any) -> dict[str, Callable[[], Any]]:
 
 
 def _sizes(given: tuple[Any, ...]) -> Any:
-    return plain(given[0] if len(given) == 1 and isinstance(given[0], _SEQUENCES) else given)
+    return for_library(given[0] if len(given) == 1 and isinstance(given[0], _SEQUENCES) else given)
 
 
 def numeric_dtype(dtype: Any) -> Any:

@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from k2sm.code import Untranslatable
-from k2sm.code.evaluate import limits
+from k2sm.code.evaluate import budget
 from k2sm.code.evaluate.dialect import Dialect
 from k2sm.code.evaluate.operators import numeric_array, numeric_dtype, operate, require_broadcast
 
@@ -23,7 +23,7 @@ _NUMPY_REARRANGEMENTS = ("expand_dims", "reshape", "transpose")
 def items_of(value: Any) -> list[Any]:
     if not isinstance(value, (list, tuple, dict, np.ndarray)):
         raise Untranslatable(f"It loops over a {'tensor' if tf.is_tensor(value) else type(value).__name__}.")
-    limits.require_items(len(value))
+    budget.require_items(len(value))
     return list(value)
 
 
@@ -32,7 +32,7 @@ def builtin(name: str, dialect: Dialect) -> Any:
         return functools.reduce(functools.partial(operate, dialect, "+"), items_of(items), start)
 
     def rounded(number: Any, digits: Any = None) -> Any:
-        limits.require_bits(abs(digits or 0))
+        budget.require_bits(abs(digits or 0))
         if not dialect.is_python2:
             return round(number, digits)
         scale = 10.0 ** (digits or 0)  # Python 2 rounds halves away from zero, to a float
@@ -52,7 +52,7 @@ def builtin(name: str, dialect: Dialect) -> Any:
 
 
 def _range(*bounds: int) -> list[int]:
-    return items_of(list(range(*bounds)[: limits.MAX_ITEMS + 1]))
+    return items_of(list(range(*bounds)[: budget.MAX_ITEMS + 1]))
 
 
 def from_math(name: str, dialect: Dialect) -> Any:
@@ -88,23 +88,23 @@ def _array(values: Any, dtype: Any = None) -> Any:
 
 
 def _filled(make: Callable[..., Any], shape: Any, dtype: Any = None) -> Any:
-    limits.require_array(*np.ravel(shape))
+    budget.require_array(*np.ravel(shape))
     return make(shape, numeric_dtype(dtype))
 
 
-def _eye(size: int, *, dtype: Any = None) -> Any:
-    limits.require_array(size, size)
-    return np.eye(size, dtype=numeric_dtype(dtype))
+def _eye(N: int, M: int | None = None, k: int = 0, dtype: Any = None) -> Any:
+    budget.require_array(N, N if M is None else M)
+    return np.eye(N, M, k, numeric_dtype(dtype))
 
 
 def _arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Any:
     start, stop = (0, start) if stop is None else (start, stop)
-    limits.require_array((stop - start) / step)
+    budget.require_array((stop - start) / step)
     return np.arange(start, stop, step, dtype=numeric_dtype(dtype))
 
 
 def _linspace(start: float, stop: float, num: int = 50, endpoint: bool = True, *, dtype: Any = None) -> Any:
-    limits.require_array(num)
+    budget.require_array(num)
     return np.linspace(float(start), float(stop), num, endpoint, dtype=numeric_dtype(dtype))
 
 

@@ -11,9 +11,12 @@ from typing import Any, Callable
 import tensorflow as tf
 
 from k2sm.code import allowed
-from k2sm.code.evaluate import activations, limits
-from k2sm.code.evaluate.dialect import Dialect, Undecidable, renamed
+from k2sm.code.errors import NotAllowed, changed_meaning
+from k2sm.code.evaluate import activations, budget
+from k2sm.code.evaluate.dialect import Dialect, renamed
+from k2sm.code.evaluate.failures import Failed
 from k2sm.code.evaluate.operators import Shape, like_tensors, operate
+from k2sm.source.description import leaves
 from k2sm.writers import KERAS1
 
 tf1 = tf.compat.v1
@@ -30,8 +33,21 @@ _RENAMED = {
     "tf.unpack": "tf.unstack",
 }
 _RESIZE_METHODS = {"BILINEAR": "bilinear", "NEAREST_NEIGHBOR": "nearest", "BICUBIC": "bicubic", "AREA": "area"}
-# These convert their first operand without regard to the second, and a config saves a constant without its dtype.
-_CONVERT_ALONE = ("divide", "floordiv", "pow", "truediv")
+# Parameters that must all have one dtype. A config saves a constant without its dtype.
+_OPERANDS = ("x", "y", "a", "b", "q", "real", "imag")
+# Parameters that say how many tensors to make, or how often to go round a loop in Python.
+_COUNTS = ("N", "num", "num_split", "num_partitions", "num_or_size_splits", "top_paths", "num_lods")
+_NUM_IS_A_SIZE = ("tf.linspace", "tf.lin_space", "tf.raw_ops.LinSpace")
+# Parameters that TensorFlow 2 merely renamed.
+_SAME_PARAMETERS = {
+    **dict.fromkeys(("image", "images", "input_tensor", "string_tensor", "tensor", "value"), "input"),
+    "box_ind": "box_indices",
+    "dim": "axis",
+    "filter": "filters",
+    "keep_dims": "keepdims",
+    "keep_prob": "rate",
+}
+_ALWAYS_DIFFER = ("tf.nn.ctc_beam_search_decoder", "tf.nn.ctc_loss", "tf.strings.split")
 _OPERATORS = {"add": "+", "eq": "==", "ne": "!="}
 
 
@@ -45,17 +61,57 @@ def from_tensorflow(name: str, dialect: Dialect) -> Any:
     if name in _OWN:
         return _OWN[name]
     first, second = _lookup(tf1, name), _lookup(tf.compat.v2, name)
-    if "cross_entropy" in last:
+    if "cross_entropy" in last and "weighted" not in last:
         return functools.partial(_crossentropy, second or first, dialect)
     if last == "mod":
         return lambda x, y: operate(dialect, "%", *like_tensors(dialect, x, y))
-    if last in _CONVERT_ALONE:
-        return lambda x, y: first(*like_tensors(dialect, x, y))
     if name in ("tf.image.resize", "tf.image.resize_images"):
         first = _resize_images
-    if first is None or second is None or first is second:
-        return second if first is None else first
+    if first is None and second is None and last != "newaxis":
+        raise Failed(f"It uses {name}, which the installed TensorFlow does not have.")
+    if name not in allowed.DERIVED:
+        return second  # a dtype or a constant
+    first, second = (_checked(name, one, dialect) for one in (first or second, second or first))
     return {1: first, 2: second}[api] if api else functools.partial(either, name, first, second, dialect)
+
+
+def _checked(name: str, function: Any, dialect: Dialect) -> Any:
+    """Bound the size of what one of TensorFlow's own functions makes, and hold its ops against the allow-list."""
+    signature = inspect.signature(function)
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        given = {**dict(zip(signature.parameters, args)), **kwargs}
+        for key in _COUNTS:
+            if isinstance(given.get(key), numbers.Integral) and name not in _NUM_IS_A_SIZE:
+                budget.require_items(given[key])
+        operands = {key: value for key, value in given.items() if key in _OPERANDS and value is not None}
+        if any(map(tf.is_tensor, operands.values())) and not name.startswith("tf.sparse"):
+            given.update(zip(operands, like_tensors(dialect, *operands.values())))
+            args = (
+                *[given[key] for key in list(signature.parameters)[: len(args)]],
+                *args[len(signature.parameters) :],
+            )
+        result = function(*args, **{key: given[key] for key in kwargs})
+        if not any(map(callable, leaves([args, kwargs]))):  # a function that is passed is checked as it runs
+            _require_pure(name, result, [args, kwargs])
+        return result
+
+    return call
+
+
+def _require_pure(name: str, result: Any, arguments: Any) -> None:
+    def ops_of(value: Any) -> set[Any]:
+        return {one.op for one in tf.nest.flatten(value, expand_composites=True) if tf.is_tensor(one)}
+
+    seen = ops_of(arguments)
+    pending = ops_of(result) - seen
+    while pending:
+        op = pending.pop()
+        seen.add(op)
+        if op.type not in allowed.ADDED_OPS:
+            raise NotAllowed(f"the TensorFlow op {op.type}, through {name}")
+        pending |= {*[one.op for one in op.inputs], *op.control_inputs} - seen
 
 
 def _lookup(root: Any, name: str) -> Any:
@@ -68,7 +124,9 @@ def either(name: str, first: Any, second: Any, dialect: Dialect, *args: Any, **k
     if as_first is None or as_second is None:
         major = 1 if as_second is None else 2
     else:
-        major = dialect.tensorflow_for(name) if _differs(name, as_first) else dialect.era.tensorflow or 1
+        orders = [[_SAME_PARAMETERS.get(key, key) for key in one][: len(args)] for one in (as_first, as_second)]
+        differs = orders[0] != orders[1] or _differs(name, as_first)
+        major = dialect.tensorflow_for(name) if differs else dialect.era.tensorflow or 1
     return (second if major == 2 else first)(*args, **kwargs)
 
 
@@ -89,7 +147,7 @@ def _differs(name: str, as_first: dict[str, Any]) -> bool:
     if name == "tf.where" and as_first.get("x") is not None:  # a vector picks rows, or columns
         ranks = [tf.convert_to_tensor(as_first[key]).shape.rank for key in ("condition", "x")]
         return ranks[0] == 1 and ranks[1] != 1
-    return False
+    return name in _ALWAYS_DIFFER
 
 
 def _operator(dialect: Dialect, symbol: str, *args: Any, **kwargs: Any) -> Any:
@@ -120,14 +178,14 @@ def _split(*args: Any, **kwargs: Any) -> Any:
     arguments = {**dict(zip(order, args)), **renamed(kwargs, split_dim="axis", num_split="num_or_size_splits")}
     sizes = arguments["num_or_size_splits"]
     if tf.is_tensor(sizes):
-        limits.require_items(arguments.get("num") or sizes.shape.num_elements())
+        budget.require_items(arguments.get("num") or sizes.shape.num_elements())
     else:
-        limits.require_items(sizes if isinstance(sizes, numbers.Integral) else len(sizes))
+        budget.require_items(sizes if isinstance(sizes, numbers.Integral) else len(sizes))
     return tf.split(**arguments)
 
 
-def _unstack(value: Any, num: Any = None, axis: int = 0) -> Any:
-    limits.require_items(num or tf.convert_to_tensor(value).shape.as_list()[axis] or 0)
+def _unstack(value: Any, num: Any = None, axis: int = 0, name: Any = None) -> Any:
+    budget.require_items(num or tf.convert_to_tensor(value).shape.as_list()[axis] or 0)
     return tf.unstack(value, num, axis)
 
 
@@ -173,11 +231,11 @@ def _crossentropy(function: Any, dialect: Dialect, *args: Any, **kwargs: Any) ->
     """Logits came first before TensorFlow 1.0, and come second from 2.0. Between, both had to be named."""
     order = ("logits", "labels") if dialect.writer.family == KERAS1 else ("labels", "logits")
     if len(args) > len(order):
-        raise Undecidable("a cross-entropy's third argument")
+        raise changed_meaning("a cross-entropy's third argument")
     return function(**dict(zip(order, args)), **renamed(kwargs, targets="labels", dim="axis"))
 
 
-def _trace(x: Any) -> Any:
+def _trace(x: Any, name: Any = None) -> Any:
     return tf.reduce_sum(_diag_part(x), -1)
 
 

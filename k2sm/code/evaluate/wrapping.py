@@ -1,15 +1,13 @@
-"""What Lambda layers and op layers share: the user's replacement, the Keras layer around a function, and errors."""
+"""What Lambda layers and op layers share: the user's names, and the Keras layer around a function."""
 
 from __future__ import annotations
 
-import contextlib
+import inspect
 from dataclasses import dataclass
-from typing import Any, Callable, Iterator, Mapping
+from typing import Any, Callable, Mapping
 
-from k2sm import stack
 from k2sm.code import allowed, replacement_names
-from k2sm.code.evaluate.dialect import Undecidable
-from k2sm.code.layers import define_remedy
+from k2sm.code.errors import UsesModel
 from k2sm.errors import K2smError
 from k2sm.names import graph_name
 from k2sm.source.description import Layer
@@ -33,34 +31,40 @@ class UserNames:
         }
         return {**namesakes, **{name: self.defined[name] for name in names if name in self.defined}}
 
+    def note(self, sentence: str) -> None:
+        if sentence not in self.notes:
+            self.notes.append(sentence)
+
+    def missing(self, layer: Layer, names: list[str]) -> K2smError:
+        for owner, value in self.defined.items():
+            for name in names:
+                if isinstance(value, type) and inspect.isfunction(vars(value).get(name)):
+                    return K2smError(
+                        f"Layer '{layer.name}' was given the method {owner}.{name}, and the file lacks its object.",
+                        f"Make the object as in training, with a line such as `{name} = {owner}().{name}` in the "
+                        "custom objects.",
+                    )
+        return K2smError(
+            f"Layer '{layer.name}' uses names that are not in the file: {', '.join(map(ascii, names))}.",
+            "Pass the Python file or module that defines them with --custom-objects.",
+        )
+
     def replacement(self, layer: Layer) -> Callable[..., Any] | None:
         for name in replacement_names(layer):
             found = self.defined.get(name)
             if callable(found) and not isinstance(found, type):
-                note = f"The function {name} of the custom objects replaces the code of layer '{layer.name}'."
-                if note not in self.notes:
-                    self.notes.append(note)
+                self.note(f"The function {name} of the custom objects replaces the code of layer '{layer.name}'.")
                 return found
         return None
+
+
+def require_no_model(names: Mapping[str, Any]) -> None:
+    """Such an object of the custom objects is newly made, so its weights are not the trained ones."""
+    for name, value in names.items():
+        if not isinstance(value, type) and hasattr(value, "get_weights") and getattr(value, "weights", None):
+            raise UsesModel(f"the {type(value).__name__} {name} of the custom objects")
 
 
 def keras_lambda(layer: Layer, kit: Kit, function: Callable[..., Any], mask: Any = None) -> Any:
     """The kit's own Lambda, so that masks pass as they do in Keras. It leaves its inputs' dtypes alone."""
     return kit.keras.layers.Lambda(function, mask=mask, name=graph_name(layer.name), **kit.cast_options(False))
-
-
-@contextlib.contextmanager
-def blaming(layer: Layer, remedies: Callable[[Layer], str] = define_remedy) -> Iterator[None]:
-    """Turn a failure of a layer's code into a refusal that names the layer."""
-    try:
-        yield
-    except Exception as error:
-        if isinstance(error, K2smError) and error.remedy:
-            raise
-        cause = " ".join(str(error).split())[:400]
-        remedy = f"{(define_remedy if isinstance(error, Undecidable) else remedies)(layer)}."
-        if not isinstance(error, K2smError):
-            cause = f"It fails with {type(error).__name__}: {cause.rstrip('.')}."
-            if stack.is_reference_stack():
-                remedy += f" Or it may need a later TensorFlow. {stack.USE_CURRENT_STACK}"
-        raise K2smError(f"The code of layer '{layer.name}' cannot be converted. {cause}", remedy) from error
