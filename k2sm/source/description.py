@@ -155,6 +155,8 @@ class Source:
     config: Any = None  # all of it, as saved
     guesses: list[tuple[str, str, str]] = field(default_factory=list)  # about the writer: name, choice and reason
     architecture_writer: Writer | None = None  # where the architecture is a file of its own that names one
+    architecture_path: Path | None = None  # the JSON or YAML that was given, or that was found beside the weights
+    notes: list[str] = field(default_factory=list)  # for the report
 
 
 def is_keras_module(module: str) -> bool:

@@ -40,7 +40,10 @@ def read_source(path: Path, architecture: Path | None = None, files: ExitStack |
             "Give the .h5 or .keras file that model.save() wrote; `k2sm inspect` reads exports.",
         )
     config = read_architecture(architecture) if architecture else None
+    if kind not in (sniff.HDF5, sniff.ARCHIVE):
+        raise K2smError(f"k2sm cannot read this kind of model ({kind}).", "Give the file that model.save() wrote.")
     source = (_read_hdf5 if kind == sniff.HDF5 else _read_archive)(path, config, files)
+    source.architecture_path = architecture
     if config and isinstance(config.get("keras_version"), str):
         source.architecture_writer, _ = identify(config["keras_version"], source.writer.backend, config, [])
     return source

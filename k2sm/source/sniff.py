@@ -7,6 +7,9 @@ import re
 from pathlib import Path
 
 from k2sm.errors import K2smError
+from k2sm.source import limits
+from k2sm.source.architecture import parse_json
+from k2sm.source.description import leaves
 from k2sm.source.shared_file import SharedFile
 
 HDF5 = "hdf5"
@@ -14,9 +17,15 @@ ARCHIVE = "keras archive"
 SAVED_MODEL = "saved-model"
 GRAPH_DEF = "graph-def"
 FOLDER = "folder"
-KERAS_KINDS = (HDF5, ARCHIVE)
+UNZIPPED = "unzipped keras archive"
+SHARDS = "sharded weights"
+CHECKPOINT = "checkpoint"
+KERAS_KINDS = (HDF5, ARCHIVE, UNZIPPED, SHARDS, CHECKPOINT)
 
 SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
+_UNZIPPED_FILES = ("config.json", "metadata.json", "model.weights.h5", "model.weights.json")
+_CHECKPOINT_PART = re.compile(r"\.(index|data-\d{5}-of-\d{5})")
+_SHARD_INDEX = re.compile(rb'\s*\{\s*("metadata"\s*:\s*\{[^{}]*\}\s*,\s*)?"weight_map"')
 _HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
 _USER_BLOCK_SIZES = (512, 1024, 2048)  # of what may come before HDF5's own start
 _TEXT_GRAPH = re.compile(rb"(#[^\n]*\n|\s)*(node|versions|library)\s*:?\s*\{")
@@ -51,8 +60,13 @@ _OTHER_FORMATS = (
 def kind_of(path: Path) -> str:
     """Return one of the kinds above, or raise an error that says what the file is instead."""
     if path.is_dir():
-        return SAVED_MODEL if any((path / name).is_file() for name in SAVED_MODEL_FILES) else FOLDER
+        if any((path / name).is_file() for name in SAVED_MODEL_FILES):
+            return SAVED_MODEL
+        config, metadata, *weights = ((path / name).is_file() for name in _UNZIPPED_FILES)
+        return UNZIPPED if config and metadata and any(weights) else FOLDER
     if not path.is_file():
+        if Path(f"{path}.index").is_file():
+            return CHECKPOINT
         cause = "This is not a regular file." if path.exists() else "There is no such file."
         raise K2smError(cause, "Check the path.")
     head = _head(path)
@@ -61,6 +75,10 @@ def kind_of(path: Path) -> str:
     if head.startswith((b"PK\x03\x04", b"PK\x05\x06")):
         _require_keras_zip(path)
         return ARCHIVE
+    if _SHARD_INDEX.match(head):
+        return SHARDS
+    if _CHECKPOINT_PART.fullmatch(path.suffix) and path.with_suffix(".index").is_file():
+        raise K2smError("This is one file of a TensorFlow checkpoint.", f"Give its prefix: {path.with_suffix('')}")
     for start, what, remedy in _OTHER_FORMATS:
         if re.match(start, head):
             raise K2smError(f"This is {what}.", remedy)
@@ -71,6 +89,43 @@ def kind_of(path: Path) -> str:
     if _TEXT_GRAPH.match(head) or _BINARY_GRAPH.match(head):
         return GRAPH_DEF
     raise _not_a_model(head)
+
+
+def files_of(path: Path) -> list[Path]:
+    """Every file that makes up the model at `path`, in a fixed order."""
+    kind = kind_of(path)
+    if kind == SHARDS:
+        return [path, *shards_of(path)]
+    if kind == CHECKPOINT:
+        beside = (one for one in path.parent.iterdir() if one.stem == path.name and one.is_file())
+        return sorted(one for one in beside if _CHECKPOINT_PART.fullmatch(one.suffix))
+    if kind == UNZIPPED:
+        config, metadata, whole, index = (path / name for name in _UNZIPPED_FILES)
+        return [config, metadata, *files_of(whole if whole.is_file() else index), *_files_under(path / "assets")]
+    if kind == SAVED_MODEL:
+        folder = path if path.is_dir() else path.parent
+        graphs = [folder / name for name in (*SAVED_MODEL_FILES, "keras_metadata.pb") if (folder / name).is_file()]
+        return [*graphs, *_files_under(folder / "variables"), *_files_under(folder / "assets")]
+    return [] if kind == FOLDER else [path]
+
+
+def _files_under(folder: Path) -> list[Path]:
+    return sorted(one for one in folder.rglob("*") if one.is_file())
+
+
+def shards_of(index: Path) -> list[Path]:
+    """The files that a `.weights.json` lists. It may name none but those beside it."""
+    limits.require_within(index.stat().st_size, limits.CONFIG_BYTES, "bytes of config")
+    with SharedFile(index) as file:
+        content = parse_json(file.read())
+    listed = content.get("weight_map") if isinstance(content, dict) else None
+    names = leaves(listed) if isinstance(listed, dict) else [None]
+    if not all(isinstance(name, str) and re.fullmatch(r"[^/\\:\0]+", name) for name in names):
+        raise K2smError("This index of shards names something other than files beside it.", "Save the weights again.")
+    shards = [index.with_name(name) for name in sorted(set(names) - {"."})]
+    for shard in (shard for shard in shards if not shard.is_file()):
+        raise K2smError(f"The shard {shard.name} is missing.", f"Put all shards beside {index.name}.")
+    return shards
 
 
 def require_export(path: Path) -> str:
