@@ -5,6 +5,7 @@ import os
 import sys
 
 import numpy as np
+import tensorflow as tf
 
 package, folder = sys.argv[1:]
 keras = importlib.import_module(package)
@@ -41,7 +42,7 @@ steps = random.normal(size=(2, 4, 3)).astype("float32")
 start = layers.Input((5,))
 inner = keras.models.Model(start, layers.Dense(2, name="last")(layers.Dense(4, name="first")(start)), name="inner")
 start = layers.Input((4, 3))
-shifted = layers.Lambda(lambda x: x * 2 + 1, name="shifted")(layers.LSTM(5, name="lstm")(start))
+shifted = layers.Lambda(lambda x: tf.multiply(x, 2) + 1, name="shifted")(layers.LSTM(5, name="lstm")(start))
 save("with_lambda", start, inner(shifted), steps)
 
 start = layers.Input((4, 3))

@@ -11,6 +11,8 @@ import pickle
 import sys
 import types
 
+import numpy as np
+
 
 def custom_objects(keras, modules, provider):
     """What the modules define or register. A provider is a pickled function, and has the last word."""
@@ -39,10 +41,16 @@ def _imported(name):
     """Import a file or a module as a script beside it would."""
     if not isinstance(name, str):
         name = name.encode(sys.getfilesystemencoding())
-    if not os.path.isfile(name):
-        sys.path.insert(0, os.getcwd())
-        return importlib.import_module(name)
-    sys.path.insert(0, os.path.dirname(os.path.abspath(name)))
+    is_file = os.path.isfile(name)
+    folder = os.path.dirname(os.path.abspath(name)) if is_file else os.getcwd()
+    sys.path.insert(0, folder)
+    try:
+        return _run_file(name) if is_file else importlib.import_module(name)
+    finally:  # what Keras imports later must not come from there
+        sys.path[:] = [path for path in sys.path if path != folder] + [folder]
+
+
+def _run_file(name):
     module = types.ModuleType(os.path.splitext(os.path.basename(name))[0])
     module.__file__ = name
     sys.modules[name if module.__name__ in sys.modules else module.__name__] = module
@@ -54,6 +62,9 @@ def _imported(name):
 
 def load(keras, file, architecture, objects, runs_saved_code):
     models = keras.module.models
+    if runs_saved_code and not keras.is_keras3 and file.endswith(".h5"):
+        # A Lambda is saved without its globals. These are the usual ones, and only the older loader hands them on.
+        objects = dict({"K": keras.backend, "keras": keras.module, "np": np, "tf": keras.tf}, **objects)
     options = {"compile": False} if keras.version >= (2, 1) else {}  # the file has no training config anyway
     if runs_saved_code and keras.version >= (2, 13):
         options["safe_mode"] = False
