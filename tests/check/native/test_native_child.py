@@ -3,6 +3,7 @@
 import ast
 import contextlib
 import io
+import shutil
 import sys
 from pathlib import Path
 
@@ -14,6 +15,9 @@ from native_support import native
 
 from k2sm.check.references.native import NativeKeras, Unavailable, child, reusing_children
 from k2sm.check.references.native.script import wire
+from k2sm.check.references.native.staging import GuardedModel, StagedModel
+from k2sm.options import SharedOptions
+from k2sm.source.shared_file import FileChanged
 from support import SAMPLES, python
 
 MODEL = SAMPLES / "shapes.h5"
@@ -81,6 +85,15 @@ def test_a_missing_interpreter_is_unavailable(tmp_path):
     with native(MODEL, tmp_path / "absent") as reference, pytest.raises(Unavailable, match="cannot be started"):
         reference.wait()
     assert reference.name == "python"
+
+
+def test_a_file_that_is_saved_again_after_the_guards_is_not_copied(tmp_path):
+    path = Path(shutil.copy(MODEL, tmp_path))
+    with contextlib.ExitStack() as files:
+        guarded = GuardedModel(path, SharedOptions(), files)
+        path.write_bytes(MODEL.read_bytes() + b"more")
+        with pytest.raises(FileChanged):
+            StagedModel(guarded, tmp_path)
 
 
 def test_a_child_that_dies_is_unavailable(fake_tensorflow):

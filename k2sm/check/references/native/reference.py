@@ -73,9 +73,9 @@ class NativeKeras:
         guarded = None
         try:  # in this thread: the guards fork, which hangs in a thread beside one that has a TensorFlow session
             with _as_unavailable(self._remedy):
+                guarded = GuardedModel(path, options, self._files)
                 if self._python is None:
                     require_inert(plan.source.config, plan.user, options.trust_code)
-                guarded = GuardedModel(path, Path(options.architecture) if options.architecture else None, self._files)
         except Unavailable as failure:
             self._failure = self._failure or failure
         self._loaded = self._in_turn(self._load, guarded, Order(plan, options))

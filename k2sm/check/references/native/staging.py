@@ -14,9 +14,12 @@ from typing import Any, Iterator
 
 import h5py
 
+from k2sm.check.references.native.failures import Unavailable
+from k2sm.options import SharedOptions
 from k2sm.source import sniff
 from k2sm.source.architecture import read_architecture
-from k2sm.source.reader import read_source
+from k2sm.source.archive import read_archive
+from k2sm.source.hdf5 import Hdf5File
 from k2sm.source.shared_file import SharedFile
 
 _CONFIG = "config.json"
@@ -33,14 +36,26 @@ def _opened(path: Path) -> Iterator[Any]:
 class GuardedModel:
     """A model's files, held from when they pass the guards, so that they give no byte of a later save."""
 
-    def __init__(self, path: Path, architecture: Path | None, files: contextlib.ExitStack) -> None:
+    def __init__(self, path: Path, options: SharedOptions, files: contextlib.ExitStack) -> None:
+        if options.architecture_code or not sniff.is_keras_file(path):
+            raise Unavailable(
+                "Keras's loader is given only a single .h5 or .keras file, with at most a JSON or YAML architecture.",
+                "Pass --expected with outputs recorded where the model was trained.",
+            )
         self.weights = files.enter_context(SharedFile(path))
-        self.architecture = files.enter_context(SharedFile(architecture)) if architecture else None
+        self.architecture = files.enter_context(SharedFile(options.architecture)) if options.architecture else None
+        self.is_archive = sniff.kind_of(path) == sniff.ARCHIVE
         with contextlib.ExitStack() as briefly:
-            read_source(path, architecture, briefly)
+            if self.is_archive:
+                read_archive(path, briefly)
+            else:
+                Hdf5File(self.weights, self.weights.size, briefly)
+        if options.architecture:
+            read_architecture(Path(options.architecture))
 
 
 def _copied(source: SharedFile, target: Path) -> Path:
+    source.seek(0)
     with target.open("wb") as copy:
         shutil.copyfileobj(source, copy, _CHUNK_BYTES)
     return target
@@ -52,7 +67,7 @@ class StagedModel:
     def __init__(self, model: GuardedModel, folder: Path) -> None:
         self._copy = _copied(model.weights, folder / "copy")
         self.architecture = _copied(model.architecture, folder / "architecture") if model.architecture else None
-        self._is_archive = sniff.kind_of(self._copy) == sniff.ARCHIVE
+        self._is_archive = model.is_archive
         self.was_yaml = False
         self._config = self._saved_config()
         if self._is_archive:
