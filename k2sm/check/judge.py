@@ -111,6 +111,8 @@ class Judge:
             if not one.is_output:
                 continue
             self.board.add(one.key, kind, pair, difference, want, got)
+            if is_rounded and not difference.failed:
+                self._effects.add_choices(kind, pair, one.key, candidate.last_ops()[one.index] == "Sigmoid", want, got)
             if difference.ties:
                 self.board.findings.note(
                     f"Some values of '{one.key}' are near-ties that rounding decides, so either result was accepted."

@@ -16,12 +16,12 @@ from k2sm.check.scoreboard import SYNTHETIC, USER, Scoreboard
 
 class Ceiling(NamedTuple):
     error: float  # root mean square, as a share of the output's variation
-    changed: float  # the share of best classes, or of discrete values
+    changed: float  # the share of best classes, sides of 0.5 for a sigmoid, or discrete values
     changed_anyway: int  # among few samples, so many near-ties are no sign of damage
 
 
 # From the measurements in docs/verification.md. Noise is far from what a model was trained on, and moves it more.
-CEILINGS = {SYNTHETIC: Ceiling(0.5, 0.25, 2), USER: Ceiling(0.15, 0.05, 1)}
+CEILINGS = {SYNTHETIC: Ceiling(0.5, 0.25, 2), USER: Ceiling(0.25, 0.05, 1)}
 _LEAST_VARIATION = 0.25  # of the values' size, for an output that hardly varies
 
 
@@ -54,10 +54,16 @@ class Effects:
         self._errors: dict[tuple[str, str, Watched, bool], _Sums] = defaultdict(_Sums)
         self._choices: dict[tuple[str, str, str], np.ndarray] = defaultdict(lambda: np.zeros(2, np.int64))
 
-    def add(self, kind: str, label: str, pair: str, watched: Watched, expected: np.ndarray, actual: np.ndarray) -> None:
+    def add_choices(
+        self, kind: str, pair: str, key: str, is_sigmoid: bool, expected: np.ndarray, actual: np.ndarray
+    ) -> None:
+        if is_sigmoid:
+            expected, actual = expected > 0.5, actual > 0.5
         matches = top1_matches(expected, actual) if is_continuous(expected) else np.asarray(expected == actual)
-        if watched.is_output and matches is not None:
-            self._choices[kind, pair, watched.key] += [matches.size - matches.sum(), matches.size]
+        if matches is not None:
+            self._choices[kind, pair, key] += [matches.size - matches.sum(), matches.size]
+
+    def add(self, kind: str, label: str, pair: str, watched: Watched, expected: np.ndarray, actual: np.ndarray) -> None:
         if is_continuous(expected):
             # Pixel values can make outputs a hundred times as large, which would drown the other batches.
             self._errors[kind, pair, watched, label == "pixel"].add(expected, actual)

@@ -218,7 +218,7 @@ def test_a_fault_in_the_file_is_caught_with_and_without_the_model(keras, tmp_pat
 
     assert problem in report["problems"][0]
     assert layer is None or report["first_diverging_layer"] == layer
-    assert not k2sm.verify(export)["passed"]
+    assert "saved_model.pb" not in k2sm.verify(export)["problems"][0], "only the hash showed it"
 
 
 def test_tiny_outputs_are_judged_by_their_own_scale(keras, tmp_path):

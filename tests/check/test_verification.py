@@ -39,7 +39,7 @@ def test_an_export_that_a_fault_made_chaotic_cannot_excuse_itself(keras, tmp_pat
         node.attr["value"].tensor.tensor_content = (tf.make_ndarray(node.attr["value"].tensor) * 12).tobytes()
 
     edit_export(export, amplify)
-    assert not k2sm.verify(export)["passed"]
+    assert "is off by" in k2sm.verify(export)["problems"][0]
 
 
 def test_sizes_suit_a_u_net_and_vary(keras, tmp_path):
@@ -132,7 +132,7 @@ def test_the_replay_record_is_bounded_and_still_sees_a_fault(keras, tmp_path):
         bias.tensor_content = (tf.make_ndarray(bias) + np.eye(32, dtype="float32")[17] / 100).tobytes()
 
     edit_export(export, shift_one_channel)
-    assert not k2sm.verify(export)["passed"]
+    assert "is off by" in k2sm.verify(export)["problems"][0]
 
 
 @pytest.mark.parametrize(

@@ -84,6 +84,10 @@ def expectations(folder: Path, candidate: Runnable, with_logits: bool) -> Iterat
         manifest.require_known_format(record, FORMAT)
         specs, count = [InputSpec(**spec) for spec in record["inputs"]], record["values_per_tensor"]
         tensors = [Watched(one["key"], keys.index(one["key"]), one["is_output"]) for one in record["tensors"]]
+        if not any(one.is_output for one in tensors) or any(
+            len(batch["results"]) != len(tensors) for batch in record["batches"]
+        ):
+            raise ValueError("it lacks results")
         batches = [
             (
                 Recipe(**batch["recipe"]),
