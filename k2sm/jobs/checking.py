@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Sequence
 
 from k2sm.build.trace import Trace
+from k2sm.check.comparison import HALF_PRECISION_RULE
 from k2sm.check.exports import Outcome, verify_export
 from k2sm.check.references import record
 from k2sm.check.references.keras import KerasWitness
@@ -24,8 +25,14 @@ from k2sm.options import ConvertOptions, SharedOptions
 def verify_traced(
     traced: Trace, keys: Keys, export: Export, options: SharedOptions, kerases: Sequence[NativeKeras]
 ) -> Outcome:
+    departures = {
+        layer: [rule for rule in rules if rule != HALF_PRECISION_RULE]
+        for layer, rules in traced.plan.departures.items()
+        if rules != [HALF_PRECISION_RULE]
+    }
     with contextlib.closing(TracedReference(traced, keys)) as build:
-        witnesses = [KerasWitness(one, build, {}) for one in kerases]
+        # A rule departs from the installed Keras to do what the writer did, so the writer gets no excuses.
+        witnesses = [KerasWitness(one, build, departures if one.name == "keras" else {}) for one in kerases]
         outcome = verify_export(build, export, options, witnesses)
     outcome.report.require_decided()
     return outcome

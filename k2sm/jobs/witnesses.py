@@ -21,4 +21,5 @@ def start_witnesses(path: Path, options: SharedOptions, resources: ExitStack) ->
 
 
 def interpreters(options: SharedOptions) -> list[str | None]:
-    return [str(options.python)] if options.python else []
+    """None stands for this one."""
+    return [] if options.quick else [None, str(options.python)] if options.python else [None]

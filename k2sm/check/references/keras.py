@@ -8,7 +8,7 @@ from typing import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from k2sm.check.comparison import in_type_of
+from k2sm.check.comparison import Difference, in_type_of
 from k2sm.check.inputs.trials import Trial
 from k2sm.check.judge import Expectation, Judge
 from k2sm.check.locating import show_layers
@@ -74,20 +74,23 @@ class KerasWitness(Witness):
 
             expected = expectation(outputs)
             differences = judge.weigh(candidate, expected, actual)
-            layers = None if all(one.passed for one in differences) else self._after_disagreement(trial)
+            is_explained = self._description in judge.failed_sources and not self._layers.excusable
+            is_settled = is_explained or all(one.passed for one in differences)
+            layers = None if is_settled else self._after_disagreement(trial)
             if layers and layers.replaced and layers.first_diverging is None:
                 expected = expectation(self.keras.run(trial.inputs, layers.replaced))
                 differences = judge.weigh(candidate, expected, actual)
             judge.record(candidate, expected, actual, differences)
             self._has_compared = self._has_compared or bool(watched)
             if layers:
-                self._report(judge, layers, any(one.failed for one in differences))
+                names = [self.build.layer_names.outputs[one.index] for one in watched]
+                self._report(judge, trial, layers, [pair for pair in zip(names, differences) if pair[1].failed])
 
     def _after_disagreement(self, trial: Trial) -> LayerComparison | None:
         try:
             return self._layers.compare(trial.inputs, self.build.writers_precision)
         except BatchRefused as refusal:
-            if not self.departures and not self._layers.random:
+            if not self._layers.excusable:
                 return None  # nothing could have excused it
             raise Unavailable(
                 f"{self.keras.description} is bound to differ in some layers, and cannot be compared around them "
@@ -98,19 +101,21 @@ class KerasWitness(Witness):
         with self._asking(trial), contextlib.suppress(BatchRefused):
             layers = self._layers.compare(trial.inputs, self.build.writers_precision)
             self._has_compared = self._has_compared or bool(layers.rows)
-            index = layers.first_diverging
-            if index is not None:
-                name, difference = layers.rows[index]
-                judge.fail(self._description, f"layer '{name}'", difference, trial.label)
-            self._report(judge, layers, has_failed=index is not None)
+            self._report(judge, trial, layers, failed_outputs=[])
 
-    def _report(self, judge: Judge, layers: LayerComparison, has_failed: bool) -> None:
-        findings, index = judge.board.findings, layers.first_diverging
+    def _report(
+        self, judge: Judge, trial: Trial, layers: LayerComparison, failed_outputs: list[tuple[str, Difference]]
+    ) -> None:
+        findings, rows, index = judge.board.findings, layers.rows, layers.first_diverging
         findings.excused.update({path: list(self.departures[path]) for path in layers.departed})
         if self._layers.random:
             findings.note("Keras went on from k2sm's draws in the random layers, whose own results are not compared.")
-        if has_failed and index is not None and not findings.first_diverging_layer:
-            show_layers(findings, layers.rows[index][0], layers.rows, index)
+        if index is not None and not failed_outputs:
+            judge.fail(self._description, f"layer '{rows[index][0]}'", rows[index][1], trial.label)
+        if index is None and failed_outputs:  # every layer agrees, so the outputs are wired otherwise
+            rows, index = [*rows, failed_outputs[0]], len(rows)
+        if index is not None and not findings.first_diverging_layer:
+            show_layers(findings, rows[index][0], rows, index)
 
     def sum_up(self, judge: Judge, is_final: bool) -> None:
         findings = judge.board.findings

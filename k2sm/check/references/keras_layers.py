@@ -39,6 +39,12 @@ class KerasLayers:
         self.layers = [layer for layer in build.trace.layers if layer.tensors]
         drawing = drawing_nodes(build.runner.graph)
         self.random = {one.layer for one in self.layers if any(name.startswith(f"{one.scope}/") for name in drawing)}
+        # Keras 3's predict retraces for a second length, and TimeDistributed then takes the batch size for it.
+        # Replacing a layer has Keras call the model plainly instead. Such a layer must still agree.
+        steps = {one.layer for one in self.layers if one.class_name == "TimeDistributed"}
+        self.excusable = {*departures, *self.random}
+        self._to_replace = self.excusable | steps
+        self._replaceable: list[str] | None = None if self._to_replace else []  # those that Keras has alike
         self._seen_drawing: set[str] = set()
 
     def compare(self, inputs: Sequence[np.ndarray], precision: str) -> LayerComparison:
@@ -48,14 +54,13 @@ class KerasLayers:
         ours: dict[str, list[np.ndarray]] = {}
         for (path, _), value in zip(places, values):
             ours.setdefault(path, []).append(value)
-        theirs = self.keras.layer_outputs(inputs)
-        result.replaced = {
-            path: arrays
-            for path, arrays in ours.items()
-            if (path in self.departures or path in self.random) and len(theirs.get(path, [])) == len(arrays)
-        }
-        if result.replaced:
-            theirs = self.keras.layer_outputs(inputs, result.replaced)
+        if self._replaceable is None:
+            counts = {path: len(arrays) for path, arrays in self.keras.layer_outputs(inputs).items()}
+            self._replaceable = [
+                path for path in ours if path in self._to_replace and counts.get(path) == len(ours[path])
+            ]
+        result.replaced = {path: ours[path] for path in self._replaceable}
+        theirs = self.keras.layer_outputs(inputs, result.replaced)
         pairs = [
             (path, tensor, _nearest(value, theirs[path], tolerance), value)
             for (path, tensor), value in zip(places, values)

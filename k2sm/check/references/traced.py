@@ -56,6 +56,9 @@ class TracedReference(Side, Reference):
         self.specs = input_specs(graph, self.state_count, any(one.class_name == "Masking" for one in trace.layers))
         has_loop = any(node.op in ("Enter", "While", "StatelessWhile") for node in trace.graph_def.node)
         self.may_be_chaotic = has_loop or any(_RECURRENT.search(one.class_name) for one in trace.layers)  # if unrolled
+        # The era does not say which half-precision type, so the coarser one's limits hold.
+        self.writers_precision = "bfloat16" if trace.plan.era.has_half_layers else "float32"
+        self.other_readings = [option for made in trace.plan.assumptions for option in made.alternatives]
         self._has_run = False
         self._lowered: list[str] = []
 
