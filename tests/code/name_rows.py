@@ -253,7 +253,10 @@ nn.gelu | $(x) => x * (1 + tf.math.erf(x / 2 ** 0.5)) / 2
 nn.gelu | $(x, True) => x * (1 + tf.tanh(0.7978845608 * (x + 0.044715 * x ** 3))) / 2
 nn.swish nn.silu | $(x) => x * tf.sigmoid(x) ; $(x, beta=2.0) => x * tf.sigmoid(2 * x)
 compat.v1.angle math.angle | tf.complex(x, y) ; input=tf.complex(-p, y)
-linalg.diag compat.v1.matrix_diag | x ; x, 'a' ; x, padding_value=-1 ; x, padding_value=0, num_rows=-1
+linalg.diag compat.v1.matrix_diag | x ; x, 'a' ; x, padding_value=0, num_rows=-1
+linalg.diag | $(x, padding_value=-1) => tf.linalg.diag(x + 1) - 1 ; $(x[0, :1], k=1) => x[0, 0] * [[0, 1], [0, 0]]
+linalg.diag_part | $(x, k=1) => tf.linalg.diag_part(x[:, 1:]) ; $(x, 'a', -1) => tf.linalg.diag_part(x[1:])
+linalg.set_diag compat.v1.matrix_set_diag | x, y[:, 0] ; $(x[:1, :2], y[0, :1], k=1) => tf.stack([[x[0, 0], y[0, 0]]])
 linalg.diag_part compat.v1.matrix_diag_part | t ; x, 'a' ; x, k=0, padding_value=-1
 eye linalg.eye | 2 ; 2, 3, dtype='int32' ; 2, batch_shape=[3] ; 2, None, tf.shape(x) ; 2, batch_shape=[]
 linalg.trace compat.v1.trace | x ; t, 'a'

@@ -2,6 +2,7 @@
 
 import base64
 import functools
+import json
 import marshal
 import math
 import runpy
@@ -13,12 +14,14 @@ import tensorflow as tf
 
 from k2sm import stack
 from k2sm.code import Untranslatable, allowed, read_lambda
-from k2sm.code.evaluate import tensorflow_names
+from k2sm.code.evaluate import build_code_layer, tensorflow_names
 from k2sm.code.evaluate.dialect import Dialect
 from k2sm.code.evaluate.evaluation import as_function, resolve
 from k2sm.errors import K2smError
 from k2sm.meaning.assumptions import Assumptions
 from k2sm.meaning.era import Era
+from k2sm.source.architecture import parse_json
+from k2sm.source.description import Layer, map_leaves
 from k2sm.writers import KERAS3, STANDALONE, TF_KERAS, Writer
 from support import IS_REFERENCE, ROOT
 
@@ -110,6 +113,33 @@ def test_each_name_computes_what_the_real_one_does(table, writer):
         if len(got) != len(expected) or not all(are_alike) or dtypes[0] != dtypes[1]:
             faults.append(f"{source}: differs")
     assert not faults, "\n".join(faults)
+
+
+@pytest.mark.skipif(IS_REFERENCE, reason="Keras 3 needs TensorFlow 2")
+def test_each_keras_3_op_node_computes_what_keras_does():
+    dialect, pairs = dialect_of(KERAS_3), {}
+    keras = dialect.kit.keras
+    inputs = {name: keras.Input(batch_shape=one.shape, dtype=str(one.dtype), name=name) for name, one in VALUES.items()}
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        given = {id(inputs[name]): tf.constant(value) for name, value in VALUES.items()}
+        for _, source, _ in cases("ops"):
+            try:
+                result = eval(source, {"keras": keras, "ops": keras.ops, **inputs})
+            except (IndexError, TypeError, ValueError):
+                continue  # Keras cannot make a node of every call that it can compute
+            history = getattr(tf.nest.flatten(result)[0], "_keras_history", None)
+            node = history and history.operation._inbound_nodes[0]
+            if not node or "lambda" in source or not all(id(one) in given for one in node.input_tensors):
+                continue  # no node, or more than one
+            entry = parse_json(json.dumps(keras.saving.serialize_keras_object(node.operation)))
+            layer = Layer("op", entry["class_name"], entry["config"], is_operation=True)
+            built = build_code_layer(layer, dialect.kit, dialect.era, {}, False, [])
+            arguments = [node.arguments.args, node.arguments.kwargs]
+            args, kwargs = map_leaves(lambda one: given.get(id(one), one), arguments)
+            pairs[source] = [tf.nest.flatten(call(*args, **kwargs)) for call in (built, node.operation.call)]
+        results = session.run(pairs)
+    assert len(results) > 250
+    assert not [source for source, pair in results.items() if not all(is_alike(*one, False) for one in zip(*pair))]
 
 
 def test_every_name_has_a_row_or_is_tensorflows_own():

@@ -65,6 +65,8 @@ def _keras3_op(function: Any, config: dict[str, Any], dialect: Dialect, *args: A
     held = {key: _argument(value, dialect) for key, value in config.items() if key != "name"}
     if "dtype" not in parameters:
         held.pop("dtype", None)  # the policy that some releases give every op
+    if function.__name__ == "quantile":
+        held.pop("method", None)  # which the op saves, and leaves out when it computes
     rest, positional = list(args), []
     for name in parameters:
         if not rest:

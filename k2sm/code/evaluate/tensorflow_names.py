@@ -203,16 +203,39 @@ def gelu(features: Any, approximate: bool = False) -> Any:
     return activations.gelu(features)
 
 
-def _diag(diagonal: Any, name: Any = None, **options: Any) -> Any:
-    defaults = {"k": 0, "num_rows": -1, "num_cols": -1, "padding_value": 0, "align": "RIGHT_LEFT"}
-    given = {key: value for key, value in options.items() if tf.is_tensor(value) or value != defaults.get(key)}
-    return tf.linalg.diag(diagonal, **given) if given else tf.raw_ops.MatrixDiag(diagonal=diagonal)
+# TensorFlow 1.15's own functions accept these options and ignore them, so the ops are made directly.
+def _diag(
+    diagonal: Any,
+    name: Any = None,
+    k: Any = 0,
+    num_rows: Any = -1,
+    num_cols: Any = -1,
+    padding_value: Any = 0,
+    align: str = "RIGHT_LEFT",
+) -> Any:
+    options = {"num_rows": num_rows, "num_cols": num_cols, "padding_value": padding_value}
+    return _diagonal_op("MatrixDiag", k, align, options, diagonal=diagonal)
 
 
-def _diag_part(input: Any, name: Any = None, k: Any = 0, **options: Any) -> Any:
-    """The main diagonal is never padded, so the options do not matter to it."""
-    is_main = isinstance(k, int) and k == 0
-    return tf.raw_ops.MatrixDiagPart(input=input) if is_main else tf.linalg.diag_part(input, k=k, **options)
+def _diag_part(input: Any, name: Any = None, k: Any = 0, padding_value: Any = 0, align: str = "RIGHT_LEFT") -> Any:
+    return _diagonal_op("MatrixDiagPart", k, align, {"padding_value": padding_value}, input=input)
+
+
+def _set_diag(input: Any, diagonal: Any, name: Any = None, k: Any = 0, align: str = "RIGHT_LEFT") -> Any:
+    return _diagonal_op("MatrixSetDiag", k, align, {}, input=input, diagonal=diagonal)
+
+
+def _diagonal_op(op: str, k: Any, align: str, options: dict[str, Any], **operands: Any) -> Any:
+    """The oldest version of the op that will do. Only a band of several diagonals is aligned."""
+    defaults = {"k": 0, "num_rows": -1, "num_cols": -1, "padding_value": 0}
+    options = {"k": k, **options}
+    if all(isinstance(value, int) and value == defaults[key] for key, value in options.items()):
+        return getattr(tf.raw_ops, op)(**operands)
+    if isinstance(k, int):
+        return getattr(tf.raw_ops, f"{op}V2")(**operands, **options)
+    if not hasattr(tf.raw_ops, f"{op}V3"):
+        raise Failed(f"It needs the op {op}V3, which the installed TensorFlow does not have.")
+    return getattr(tf.raw_ops, f"{op}V3")(**operands, **options, align=align)
 
 
 def eye(num_rows: Any, num_columns: Any = None, batch_shape: Any = None, dtype: Any = tf.float32) -> Any:
@@ -253,6 +276,7 @@ _OWN: dict[str, Callable[..., Any]] = {
     # TensorFlow 2 makes these with ops that 1.15 does not have.
     **dict.fromkeys(("tf.linalg.diag", "tf.matrix_diag"), _diag),
     **dict.fromkeys(("tf.linalg.diag_part", "tf.matrix_diag_part"), _diag_part),
+    **dict.fromkeys(("tf.linalg.set_diag", "tf.matrix_set_diag"), _set_diag),
     **dict.fromkeys(("tf.linalg.eye", "tf.eye"), eye),
     **dict.fromkeys(("tf.linalg.trace", "tf.trace"), _trace),
 }
