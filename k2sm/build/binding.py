@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from typing import Any
+from typing import Any, List, Tuple
 
 from k2sm import stack
 from k2sm.arrays import LazyArray
@@ -17,12 +17,14 @@ from k2sm.source.tree_weights import numbered_names
 _SAME_LAYER = "Check that the architecture, the weights and any custom layer come from the same model."
 _ROLES = {"kernel", "recurrent_kernel", "bias", "gamma", "beta", "moving_mean", "moving_variance"}
 
+Pairs = List[Tuple[Weight, LazyArray]]
+
 
 def bind(layer: Layer, built: Any) -> None:
     if any(_path(array)[-2:-1] == ["vars"] for array in layer.weights):
         pairs = _by_attribute(layer, built)
     else:
-        pairs = _by_name(layer, _in_order(layer, _weights(built), layer.weights))
+        pairs = _by_name(layer, _in_order(layer, _weights(built), layer.weights), _keras3_paths(built))
     for weight, array in pairs:
         shape = tuple(weight.shape.as_list())
         if shape != array.shape or array.dtype.kind not in "biuf":
@@ -58,7 +60,7 @@ def _weights(built: Any) -> list[Weight]:
     return _stand_ins([*getattr(built, "trainable_weights", []), *getattr(built, "non_trainable_weights", [])])
 
 
-def _in_order(layer: Layer, weights: list[Weight], arrays: list[LazyArray]) -> list[tuple[Weight, LazyArray]]:
+def _in_order(layer: Layer, weights: list[Weight], arrays: list[LazyArray]) -> Pairs:
     if len(weights) != len(arrays):
         raise K2smError(
             f"Layer '{layer.name}' needs {len(weights)} weights, but the file has {len(arrays)} for it.", _SAME_LAYER
@@ -66,12 +68,12 @@ def _in_order(layer: Layer, weights: list[Weight], arrays: list[LazyArray]) -> l
     return list(zip(weights, arrays))
 
 
-def _by_name(layer: Layer, in_order: list[tuple[Weight, LazyArray]]) -> list[tuple[Weight, LazyArray]]:
+def _by_name(layer: Layer, in_order: Pairs, paths: dict[int, str]) -> Pairs:
     """Pair by name where both sides have the same names, since freezing a sublayer changes the order.
 
     Where releases nest their scopes differently, the outermost sublayer and the weight's own name decide.
     """
-    ours = _ranked_paths([f"{weight.op.name.rpartition('/')[0]}/{_role(weight.name)}" for weight, _ in in_order])
+    ours = _ranked_paths([paths.get(id(weight)) or _scoped_name(weight) for weight, _ in in_order])
     theirs = _ranked_paths([array.name.partition(":")[0] for _, array in in_order])
     for shorten in (lambda path: path, lambda path: (path[0], path[-1])):
         waiting = defaultdict(list)
@@ -85,6 +87,15 @@ def _by_name(layer: Layer, in_order: list[tuple[Weight, LazyArray]]) -> list[tup
                 layer.departures.append(BY_NAME)
             return pairs
     return in_order
+
+
+def _scoped_name(weight: Weight) -> str:
+    return f"{weight.op.name.rpartition('/')[0]}/{_role(weight.name)}"
+
+
+def _keras3_paths(built: Any) -> dict[int, str]:
+    """Keras 3 keeps its own account of the scopes around a variable."""
+    return {id(one.value): one.path for one in getattr(built, "weights", []) if hasattr(one, "path")}
 
 
 def _ranked_paths(names: list[str]) -> list[tuple[Any, ...]]:
@@ -104,7 +115,7 @@ def _ranked_paths(names: list[str]) -> list[tuple[Any, ...]]:
     return keys
 
 
-def _by_attribute(layer: Layer, built: Any) -> list[tuple[Weight, LazyArray]]:
+def _by_attribute(layer: Layer, built: Any) -> Pairs:
     by_owner = defaultdict(list)
     for array in sorted(layer.weights, key=lambda array: (len(array.name), array.name)):
         by_owner[tuple(_path(array)[:-2])].append(array)

@@ -71,8 +71,8 @@ def _settle_base_keys(layer: Layer, cls: Any, config: dict[str, Any], plan: Plan
     """Keras's own base class wrote these keys, and reads them."""
     if config.get("name") == layer.name:
         config["name"] = graph_name(layer.name)
-    own = inspect.signature(cls.__init__).parameters
-    if plan.era.writer.is_standalone and "input_dtype" not in own and "batch_input_shape" in config:
+    declares_input = isinstance(config.get("batch_input_shape"), (list, tuple)) and plan.era.standalone_before(2)
+    if declares_input and "input_dtype" not in inspect.signature(cls.__init__).parameters:
         config.pop("input_dtype", None)
     dtype = config.get("dtype")
     if isinstance(dtype, str) or is_entry(dtype):

@@ -13,7 +13,8 @@ _READ_APART = ("dtype", "init", "quantization_config")
 
 
 def _is_sizes(value: Any) -> bool:
-    return bool(leaves(value)) and all(type(one) is int and one > 0 for one in leaves(value))
+    sizes = value if isinstance(value, (list, tuple)) else [value]
+    return bool(sizes) and all(type(one) is int and one > 0 for one in sizes)
 
 
 def _of_type(*types: Any) -> Callable[[Any], bool]:

@@ -172,7 +172,7 @@ class _Reader:
 
 def is_entry(value: Any) -> bool:
     """Whether a value is an object as Keras serialises one."""
-    return isinstance(value, dict) and "class_name" in value and "config" in value
+    return isinstance(value, dict) and isinstance(value.get("class_name"), str) and "config" in value
 
 
 def _is_layer_entry(value: Any) -> bool:

@@ -43,6 +43,8 @@ def weight_counts(layer: Layer) -> tuple[int, int] | None:
         return affine, 0
     if _BATCH_NORM.fullmatch(name) and not config.get("renorm") and not config.get("mode"):
         return affine, 2
+    if name == "Normalization" and "axis" in config:
+        return 0, 3 if config.get("mean") is None else 0
     if name in ("CuDNNGRU", "CuDNNLSTM"):
         return 3, 0
     if name in _GATES and "inner_init" not in config:  # Keras 1 has one of several layouts

@@ -2,6 +2,8 @@ import numpy as np
 import pytest
 
 from k2sm.arrays import LazyArray, aligned_empty
+import k2sm
+from support import IS_REFERENCE, assert_serves_predictions, normal
 from k2sm.errors import K2smError
 from k2sm.source import named_weights
 from k2sm.source.topology import read_model
@@ -94,3 +96,12 @@ def test_a_cycle_is_refused():
 
 def test_arrays_are_aligned_for_tensorflow():
     assert {aligned_empty([size, 3], np.float32).ctypes.data % 64 for size in range(1, 20)} == {0}
+
+
+@pytest.mark.skipif(IS_REFERENCE, reason="needs tf.keras 2")
+def test_an_adapted_normalization_in_a_nested_model_keeps_its_unscoped_weights(keras, tmp_path):
+    normalization = keras.layers.Normalization(input_shape=(3,))
+    normalization.adapt(normal(9, 3) * 3)
+    model = keras.Sequential([keras.Sequential([normalization, keras.layers.Dense(2)])])
+    model.save(tmp_path / "model.h5")
+    assert_serves_predictions(k2sm.convert(tmp_path / "model.h5"), model, [normal(2, 3)])

@@ -135,7 +135,7 @@ def bin_boundaries(layer: Layer, context: Context) -> bool:
     count, _ = config.pop("num_bins", None), config.pop("epsilon", None)
     if context.era.version[:2] == (2, 5):
         (edges,) = stored
-    elif edges is None and context.era.writer.family == TF_KERAS and stored:
+    elif edges is None and context.era.writer.family == TF_KERAS and stored and count:
         (summary,) = stored
         edges = _quantiles(summary, count)
     if edges is None:

@@ -83,7 +83,7 @@ def virtual_batches(layer: Layer, context: Context) -> bool:
     return True
 
 
-@rule(catalogue.LAYERS, from_tf_keras(), departs=Departs.NEVER, is_listed=False)
+@rule(catalogue.LAYERS, departs=Departs.NEVER, is_listed=False)
 def drop_later_defaults(layer: Layer, context: Context) -> bool:
     """A later release's option changes nothing at its default."""
     config = layer.config

@@ -78,7 +78,7 @@ def theano_convolution_padding(layer: Layer, context: Context) -> bool:
 
 
 def _sides(mode: str, span: int) -> tuple[int, int]:
-    return {"same": (span // 2, (span - 1) // 2), "full": (span - 1, span - 1)}.get(mode, (0, 0))
+    return {"same": (span // 2, (span - 1) // 2), "full": (span - 1, span - 1)}.get(str(mode), (0, 0))
 
 
 def _pads_as_tensorflow(context: Context) -> bool:
