@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import k2sm
-from k2sm import stack
 from support import HAS_KERAS_3, IS_REFERENCE, ROOT, served
 
 CASES = sorted(path.parent for path in (ROOT / "tests" / "fixtures").glob("*/*/case.json"))
@@ -19,9 +18,7 @@ def spec_of(case):
 def needs_a_later_stack(case, spec):
     if IS_REFERENCE:
         return spec.get("stacks") == ["current"]
-    if "keras-3." in f"{case.parent.name}/{case.name}":
-        return not HAS_KERAS_3
-    return case.match("tfkeras-2.15/later_layers") and stack.release("tensorflow") < (2, 13)
+    return "keras-3." in f"{case.parent.name}/{case.name}" and not HAS_KERAS_3
 
 
 def numbered(path, prefix):

@@ -129,6 +129,8 @@ def note_sublayers(layer: Layer, built: Any, plan: Plan) -> None:
         elif hasattr(type(one), "add_weight") and id(one) not in found:
             found[id(one)] = one
             pending += vars(one).values()
-    plan.note_sublayers(layer, {cls.__name__ for one in found.values() for cls in type(one).__mro__})
+    plan.note_sublayers(
+        layer, {cls.__name__ for one in found.values() for cls in type(one).__mro__ if not _is_users(cls)}
+    )
     if any(vars(one).get("data_format") == "channels_first" for one in found.values() if one is not built):
         plan.era.data_format_for(f"Layer '{layer.name}'")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from dataclasses import dataclass, field
 from typing import Any, Callable
 
@@ -54,7 +55,10 @@ class LayerFactory:
             arguments.update(plan.kit.cast_options(True))
         # Bidirectional copies its layer through a config, which names the user's functions again.
         with plan.kit.keras.utils.custom_object_scope(self._users_functions(layer)):
-            built = self._class(layer)(**arguments)
+            cls = self._class(layer)
+            if layer.kind == "DenseFeatures":
+                return cls.from_config(copy.deepcopy(arguments), plan.user.named_in(layer.saved))
+            built = cls(**arguments)
         if layer.kind == "TimeDistributed" and isinstance(inner["layer"], StandIn):
             stack.fold_steps(built)
         return built
@@ -66,7 +70,9 @@ class LayerFactory:
             if name not in self._stand_ins:
                 self._stand_ins[name] = registry.LAYERS[name](kit)
             return self._stand_ins[name]
-        body = backport(layer, writer) if kit.predates_tensorflow_2 else None
+        body = (
+            backport(layer, writer) if kit.predates_tensorflow_2 or not hasattr(kit.keras.layers, layer.kind) else None
+        )
         cls = layer_class(body)(kit) if body else getattr(kit.keras.layers, layer.kind, None)
         if cls is None:
             remedy = stack.remedy_for_unknown(writer) or "Define it in --custom-objects."

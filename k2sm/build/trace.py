@@ -31,7 +31,7 @@ _ONE_BUILD = threading.Lock()
 def trace(plan: Plan, trust_code: bool, takes_shortcuts: bool = True) -> Trace:
     kit, graph = plan.kit, tf.Graph()
     weights = WeightFactory(graph)
-    tracer = Tracer(LayerFactory(plan, trust_code, takes_shortcuts), Trace(graph, plan))
+    tracer = Tracer(LayerFactory(plan, trust_code, takes_shortcuts), weights, Trace(graph, plan))
     with _ONE_BUILD, contextlib.ExitStack() as scopes:
         scopes.enter_context(kit.building(plan.era.floatx))
         for name in sorted(set(plan.behaviours.values())):

@@ -15,6 +15,7 @@ class Named:
 
     name: str
     tensor: Any
+    key: str | None = None  # where the model takes or gives a dictionary
 
 
 @dataclass

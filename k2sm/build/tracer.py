@@ -10,17 +10,30 @@ from typing import Any, Iterator
 import tensorflow as tf
 
 from k2sm import stack
+from k2sm.arrays import LazyArray
 from k2sm.build.custom import in_writers_format
 from k2sm.build.factory import LayerFactory
 from k2sm.build.layout import channels_from_end, channels_to_end
 from k2sm.build.stand_ins.base import layer_class
 from k2sm.build.stand_ins.wrappers import WrappedModel, with_training
 from k2sm.build.traced import LayerOutput, Named, Trace
+from k2sm.build.weights import WeightFactory
 from k2sm.errors import InternalError, K2smError
 from k2sm.meaning.plan import Plan
 from k2sm.meaning.releases import from_tf_keras
 from k2sm.names import UniqueNames, graph_name
-from k2sm.source.description import HIDDEN_STATE, RETURNED_STATE, Call, Layer, Model, Origin, Port, leaves, map_leaves
+from k2sm.source.description import (
+    HIDDEN_STATE,
+    RETURNED_STATE,
+    Call,
+    Layer,
+    Model,
+    Operand,
+    Origin,
+    Port,
+    leaves,
+    map_leaves,
+)
 
 
 @contextlib.contextmanager
@@ -63,8 +76,25 @@ def _output(layer: Layer, result: Any, index: int) -> Any:
     return outputs[index]
 
 
+def _constant(operand: Operand, floatx: str) -> Any:
+    is_float = any(isinstance(one, float) for one in leaves(operand.value))
+    return tf.constant(operand.value, floatx if is_float else operand.dtype)
+
+
 def _wraps_model(layer: Layer) -> bool:
     return any(one.model or _wraps_model(one) for one in layer.inner_layers())
+
+
+def _is_flag(array: LazyArray) -> bool:
+    return array.dtype.kind == "b" and array.size == 1
+
+
+def _require_traceable(layer: Layer, built: Any) -> None:
+    if getattr(built, "dynamic", False) is True:
+        raise K2smError(
+            f"Layer '{layer.name}' is made with dynamic=True, so Keras runs it in Python and never puts it in a graph.",
+            "Take dynamic=True out of the source that you pass; an `if` on a tensor then becomes part of the graph.",
+        )
 
 
 def _take_state_out(layer: Layer, rnn: Any) -> None:
@@ -102,8 +132,8 @@ def _conformed(tensor: Any, input_layer: Layer) -> Any:
 
 
 class Tracer:
-    def __init__(self, factory: LayerFactory, result: Trace) -> None:
-        self.factory = factory
+    def __init__(self, factory: LayerFactory, weights: WeightFactory, result: Trace) -> None:
+        self.factory, self.weights = factory, weights
         self.plan, self.kit = factory.plan, factory.plan.kit
         self.trace = result
         self.built: dict[Layer, Any] = {}
@@ -115,10 +145,13 @@ class Tracer:
         for call in model.inputs:
             with naming_failures(call.layer, self.plan):
                 tensor = self._placeholder(call.layer.name, call.layer.config["shape"], call.layer.config["dtype"])
-            self.trace.inputs.append(Named(call.layer.name, tensor))
+            self.trace.inputs.append(Named(call.layer.name, tensor, model.keys.get(call)))
         results = self._run(model, [named.tensor for named in self.trace.inputs], path="", scope="")
-        for port, result in zip(model.outputs, results):
-            self.trace.outputs += [Named(port.call.layer.name, tensor) for tensor in leaves(result)]
+        for place, (port, result) in enumerate(zip(model.outputs, results)):
+            tensors = leaves(result)
+            is_flat_dictionary = isinstance(result, dict) and len(result) == len(tensors)
+            keys: list[Any] = sorted(map(str, result)) if is_flat_dictionary else [model.keys.get(place)] * len(tensors)
+            self.trace.outputs += [Named(port.call.layer.name, tensor, key) for tensor, key in zip(tensors, keys)]
 
     def _placeholder(self, name: str, shape: Any, dtype: Any) -> Any:
         with self.trace.graph.name_scope(None):
@@ -132,6 +165,8 @@ class Tracer:
         results: dict[Call, Any] = dict(zip(model.inputs, inputs))
 
         def value(leaf: Any) -> Any:
+            if isinstance(leaf, Operand):
+                return _constant(leaf, self.plan.era.floatx)
             if not isinstance(leaf, Port):
                 return leaf
             return (
@@ -170,6 +205,8 @@ class Tracer:
         made = self.wrappers if _wraps_model(layer) else self.built
         if layer not in made:
             made[layer] = self.factory.make(layer, lambda nested: self._wrapped_model(nested, args[0]))
+            if layer.origin is Origin.USER:
+                _require_traceable(layer, made[layer])
             if layer.origin is Origin.USER and isinstance(made[layer], self.kit.keras.layers.RNN):
                 _take_state_out(layer, made[layer])
         if layer.carried_state:
@@ -185,6 +222,8 @@ class Tracer:
         if self.kit.trips_on_layer_states and hasattr(built, "return_state"):
             args, kwargs = _with_plain_states(args, kwargs)
         if layer.origin is Origin.USER:
+            flags = [(one.name.rpartition("/")[2].partition(":")[0], one) for one in layer.weights if _is_flag(one)]
+            self.weights.flags = dict(flags) if len(dict(flags)) == len(flags) else {}
             with in_writers_format(self.plan):
                 return self._invoke_custom(layer, built, args, kwargs)
         if "training" in self.kit.call_argument_names(built):
@@ -205,19 +244,19 @@ class Tracer:
 
     def _call_model(self, model: Model, args: list[Any], kwargs: dict[str, Any], path: str | None, scope: str) -> Any:
         given = args[0] if args else kwargs["inputs"]
-        names = [call.layer.name for call in model.inputs]
-        inputs = (
-            [given[name] for name in names] if isinstance(given, dict) and set(names) <= set(given) else leaves(given)
-        )
+        keys = [model.keys.get(call, call.layer.name) for call in model.inputs]
+        inputs = [given[key] for key in keys] if isinstance(given, dict) and set(keys) <= set(given) else leaves(given)
         masks = leaves(kwargs.get("mask"))
         for number, mask in enumerate(masks if len(masks) == len(inputs) else []):
             if mask is not None:
                 inputs[number] = stack.with_mask(tf.identity(inputs[number]), mask)
         if self.plan.era in from_tf_keras(2, 3):
-            inputs[: len(names)] = [_conformed(tensor, call.layer) for tensor, call in zip(inputs, model.inputs)]
+            inputs[: len(keys)] = [_conformed(tensor, call.layer) for tensor, call in zip(inputs, model.inputs)]
         outer, self.training = self.training, self._training(kwargs)
         results = self._run(model, inputs, path, scope)
         self.training = outer
+        if path is not None and set(range(len(results))) <= set(model.keys):
+            return {model.keys[place]: result for place, result in enumerate(results)}
         return results[0] if len(results) == 1 else results
 
     def _wrapped_model(self, layer: Layer, sequences: Any) -> Any:

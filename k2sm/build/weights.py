@@ -22,6 +22,7 @@ class Weight(tf.Variable):
     def __init__(self, tensor: Any, name: str, trainable: bool, initial_value: Any) -> None:
         self.tensor = tensor
         self.array: LazyArray | None = None
+        self.flag: LazyArray | None = None  # its value, where that is one boolean
         self.is_assigned = False
         self.given_value = initial_value
         self._weight_name = name
@@ -44,6 +45,10 @@ class Weight(tf.Variable):
     def __tf_tensor__(self, dtype: Any = None, name: str | None = None) -> Any:
         return tf.convert_to_tensor(self.tensor, dtype)
 
+    def known_truth(self) -> bool | None:
+        """Custom code keeps a flag to initialise itself once. The branch that it has left behind is not built."""
+        return None if self.flag is None else bool(self.flag.read())
+
     def assign(self, value: Any, *args: Any, **kwargs: Any) -> Any:
         self.is_assigned = True
         return self.tensor
@@ -65,6 +70,7 @@ class WeightFactory:
     def __init__(self, graph: Any) -> None:
         self.graph = graph
         self.created: list[Weight] = []
+        self.flags: dict[str, LazyArray] = {}  # the saved booleans of the layer that is being called, by name
 
     def __call__(self, next_creator: Any, **request: Any) -> Weight:
         shape, dtype, initial = request.get("shape"), request.get("dtype"), request.get("initial_value")
@@ -76,6 +82,7 @@ class WeightFactory:
             name = str(request.get("name") or "weight")
             tensor = tf.compat.v1.placeholder(dtype, shape, name=graph_name(name.rpartition("/")[2]))
         weight = Weight(tensor, name, request.get("trainable") is not False, initial)
+        weight.flag = self.flags.get(name.rpartition("/")[2])
         self.created.append(weight)
         return weight
 

@@ -55,6 +55,8 @@ def capture(trace: Trace, signature: str, input_keys: Sequence[str], output_keys
     scopes = {layer.scope for layer in trace.layers}
     names.update({name: unique.take(_shortened(name, scopes)) for name in nodes if name not in names})
     rename(nodes.values(), names)
+    for node in (node for node in nodes.values() if "_class" in node.attr):
+        del node.attr["_class"]  # it places a node beside another, by a name that is gone
 
     ends = []
     for named, name in zip(outputs, output_names):
@@ -87,5 +89,6 @@ def _shortened(name: str, scopes: set[str]) -> str:
     for end in range(len(parts) - 2, 0, -1):
         if "/".join(parts[:end]) in scopes:
             stem = parts[end].rstrip("0123456789").rstrip("_")
-            return "/".join(parts[:end] + parts[end + parts[end - 1].startswith(stem) :])
+            repeats_ours = parts[end - 1].startswith(stem)
+            return "/".join(parts[:end] + parts[end + 1 :]) if repeats_ours else name
     return name

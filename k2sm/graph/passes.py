@@ -13,6 +13,7 @@ from k2sm.graph.cleanup import (
     sort_nodes,
 )
 from k2sm.graph.constants import fold_constants, fold_static_shapes
+from k2sm.graph.einsum import spell_out_einsums
 from k2sm.graph.frozen import FrozenGraph
 from k2sm.graph.inlining import inline_calls
 from k2sm.graph.lowering import LOWERINGS
@@ -24,6 +25,7 @@ PASSES = (
     take_constant_branches,
     inline_calls,  # after the branches, since a taken branch is a call
     *LOWERINGS,
+    spell_out_einsums,
     cancel_transposes,
     remove_custom_gradients,
     remove_identities,  # the folds look at direct neighbours only

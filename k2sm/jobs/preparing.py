@@ -18,6 +18,7 @@ from k2sm.options import SharedOptions
 from k2sm.source import wiring
 from k2sm.source.description import Model, Origin, Source
 from k2sm.source.reader import read_source
+from k2sm.usercode.asking import names_asked_for
 from k2sm.usercode.loader import load_custom_objects
 
 
@@ -32,10 +33,16 @@ def prepare(source: Source, options: SharedOptions) -> Plan:
         wiring.cut(model, options.output_layer)
     wiring.keep_needed(model)
     names = [call.layer.name for call in model.inputs]
-    keys = signature_keys("input", names, [], options.input_key[: len(names)])
+    # Keys of recurrent state are known only once the model is built.
+    chosen = [one for one in options.input_key if "_state_" not in one.rpartition("=")[0]][: len(names)]
+    keys = signature_keys("input", names, [], chosen, [model.keys.get(call) for call in model.inputs])
     set_input_shapes(model, keys, options.input_shape, options.batch_size)
     era = Era.of(source, Assumptions(options.assume, has_witness=bool(options.expected or options.python)))
-    user = load_custom_objects(options.custom_objects, era) if options.custom_objects else UserCode()
+    user = (
+        load_custom_objects(options.custom_objects, era, *names_asked_for(model))
+        if options.custom_objects
+        else UserCode()
+    )
     plan = make_plan(source, era, user)
     for refusal in missing_code(model, user, checks_lambdas=not options.custom_objects and not options.trust_code):
         raise refusal

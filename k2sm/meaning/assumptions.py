@@ -30,7 +30,7 @@ QUESTIONS = {
         "Whose default gates hold where weights and architecture come from different releases",
         ("architecture", "weights"),
     ),
-    "constructor-arguments": Question("Arguments of a custom layer that its config lacks", ("defaults",)),
+    "constructor-arguments": Question("Arguments of a layer that its config lacks", ("defaults",)),
     "keras3-backend": Question("The backend of Keras 3, for a layer that differs between them", ("tensorflow",)),
     "installed-keras": Question("An installed Keras 3 that is older than the writer", ("alike",)),
     "saved-training": Question("A saved training=True, which predict() overrides", ("overridden", "kept")),

@@ -33,7 +33,7 @@ CODE_LAYERS = frozenset(
     names("Lambda TensorFlowOpLayer TFOpLambda SlicingOpLambda InstanceProperty InstanceMethod ClassMethod")
 )
 # These load other files or run foreign code, so no file gets them from Keras or from a mere import.
-FOREIGN_LAYERS = names("TFSMLayer KerasLayer TorchModuleWrapper JaxLayer FlaxLayer DenseFeatures SequenceFeatures")
+FOREIGN_LAYERS = names("TFSMLayer KerasLayer TorchModuleWrapper JaxLayer FlaxLayer SequenceFeatures")
 
 LAYERS = _table(
     (
@@ -62,8 +62,8 @@ LAYERS = _table(
     (_from_standalone(2, 2), "ReLU"),
     (
         tf_keras(),
-        """AddLoss AddMetric BatchNormalizationV1 BatchNormalizationV2 PeepholeLSTMCell SyncBatchNormalization
-        TensorFlowOpLayer""",
+        """AddLoss AddMetric BatchNormalizationV1 BatchNormalizationV2 DenseFeatures PeepholeLSTMCell
+        SyncBatchNormalization TensorFlowOpLayer""",
     ),
     (tf_keras((2, 4)), "TFOpLambda SlicingOpLambda InstanceProperty InstanceMethod ClassMethod"),
     (from_tf_keras(), "AdditiveAttention Attention LayerNormalization Normalization TextVectorization"),
@@ -100,6 +100,11 @@ LAYERS = _table(
     (keras3((3, 13)), "AdaptiveAveragePooling#D AdaptiveMaxPooling#D"),
     (keras3((3, 14)), "ContrastLimitedAdaptiveHistogramEqualization"),
     (keras3((3, 16)), "Mosaic TernaryDense"),
+)
+# Those that read a vocabulary from a file are left out.
+FEATURE_COLUMNS = names(
+    """NumericColumn BucketizedColumn EmbeddingColumn IndicatorColumn CrossedColumn HashedCategoricalColumn
+    IdentityCategoricalColumn VocabularyListCategoricalColumn WeightedCategoricalColumn"""
 )
 # Where Keras exports a class under another name than it saves.
 PUBLIC_NAMES = {"GroupedQueryAttention": "GroupQueryAttention"}
@@ -146,4 +151,5 @@ USUAL_ACTIVATIONS = {
     "relu6": tf_keras(before=(2, 6)),
     "swish": tf_keras(before=(2, 3)),
 }
+ACTIVATION_LAYERS = names("ELU LeakyReLU ReLU Softmax ThresholdedReLU")
 TEXT_STEPS = names("lower strip_punctuation lower_and_strip_punctuation whitespace character")

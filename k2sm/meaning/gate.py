@@ -39,6 +39,7 @@ class UserCode(Mapping[str, Any]):
     imported: dict[str, Any] = field(default_factory=dict)
     registered: set[str] = field(default_factory=set)
     clashes: dict[str, tuple[str, str]] = field(default_factory=dict)  # each with the two sources that define it
+    kept: dict[str, set[int]] = field(default_factory=dict)  # of each file run in part, the top-level statements run
 
     def __getitem__(self, name: str) -> Any:
         if name in self.clashes:
@@ -70,7 +71,7 @@ class UserCode(Mapping[str, Any]):
 
     def named_in(self, config: Any) -> dict[str, Any]:
         """The objects that a config asks for, under its own spellings, as Keras's deserialiser looks them up."""
-        found = {text: self.function(text) for text in _texts(config)}
+        found = {text: self.function(text) for text in texts_in(config)}
         return {name: value for name, value in found.items() if value is not None}
 
 
@@ -125,9 +126,11 @@ def _require_inert_entry(
     if name in (*catalogue.CODE_LAYERS, *catalogue.FOREIGN_LAYERS) or (name == "__lambda__" and not trust_code):
         raise names_code(owner, entry)
     if isinstance(config, dict):
+        if "vocabulary_file" in config or config.get("ckpt_to_load_from"):  # of a feature column
+            raise vocabulary_in_file(owner or name, config.get("vocabulary_file") or config["ckpt_to_load_from"])
         if name in _LOOKUPS and isinstance(config.get("vocabulary"), str):
             raise vocabulary_in_file(owner or str(config.get("name")), config["vocabulary"])
-        for key in ACTIVATION_KEYS:
+        for key in (*ACTIVATION_KEYS, "normalizer_fn"):
             if isinstance(config.get(key), str):
                 _require_known_function({"class_name": "function", "config": config[key]}, user, owner)
     return None
@@ -166,11 +169,11 @@ def _items(value: Any) -> Any:
     return value.values() if isinstance(value, dict) else value if isinstance(value, (list, tuple)) else ()
 
 
-def _texts(value: Any) -> Iterator[str]:
+def texts_in(value: Any) -> Iterator[str]:
     """The strings that could name an object. A layer's own name and its wiring do not."""
     if isinstance(value, str):
         yield value
     elif isinstance(value, dict):
         value = {key: item for key, item in value.items() if key not in ("name", "inbound_nodes")}
     for item in _items(value):
-        yield from _texts(item)
+        yield from texts_in(item)

@@ -24,9 +24,22 @@ def decide_origins(model: Model, era: Era, user: UserCode) -> None:
             layer.kind, layer.stand_in = "", _application_name(layer)
         for key in _function_keys(layer) if layer.origin is Origin.KERAS else ():
             name = function_name(layer.config.get(key))
-            if name is not None:
+            if name in catalogue.ACTIVATION_LAYERS and user.find(name) is None:
+                layer.inner[key] = _layer_of_defaults(layer.config.take(key), layer, era)
+            elif name is not None:
                 is_keras_own = _is_keras_function(name, key, layer, era, user)
                 layer.config[key] = name if is_keras_own else UserFunction(name)
+
+
+def _layer_of_defaults(class_name: str, owner: Layer, era: Era) -> Layer:
+    """Standalone Keras saves a layer that is given as an activation by its class alone."""
+    cause = (
+        f"Layer '{owner.name}' had a {class_name} layer as its activation, and the file lacks that layer's arguments. "
+        f"If they were not the defaults, define a function named {class_name} in --custom-objects."
+    )
+    era.assumptions.doubt("constructor-arguments", "defaults", cause)
+    owner.departures.append("layer_as_activation")
+    return Layer(f"{owner.name}_activation", class_name, {})
 
 
 def _origin(layer: Layer, era: Era, user: UserCode) -> Origin:

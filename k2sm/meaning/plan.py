@@ -15,7 +15,6 @@ from k2sm.meaning.rules import RULES, apply_rules
 from k2sm.meaning.rules.context import Context
 from k2sm.meaning.settings import require_plain_settings
 from k2sm.source.description import Layer, Model, Source
-from k2sm.writers import KERAS3, STANDALONE, TF_KERAS, Writer
 
 Shape = Sequence["int | None"]
 
@@ -47,7 +46,7 @@ class Plan:
         for rule in RULES:
             if rule.name in self.behaviours and kinds.intersection(rule.layers):
                 self.rules += [] if rule.name in self.rules else [rule.name]
-                rule.note_departure([layer], _era_of(self.kit, self.era.writer))
+                rule.note_departure([layer], _era_of(self.kit))
 
 
 def _by_path(model: Model, prefix: str, around: list[Layer]) -> Iterator[tuple[str, list[Layer]]]:
@@ -69,7 +68,7 @@ def make_plan(source: Source, era: Era, user: UserCode) -> Plan:
     kit = stack.kit_for(era.writer)
     require_plain_settings(source.model)
     context = Context(source.model, era, kit, user)
-    rules = apply_rules(context, _era_of(kit, era.writer))
+    rules = apply_rules(context, _era_of(kit))
     for layer in (call.layer for call in source.model.inputs):
         if layer.config["shape"] is None:
             raise K2smError(
@@ -85,14 +84,8 @@ def make_plan(source: Source, era: Era, user: UserCode) -> Plan:
     return Plan(source, kit, era, user, rules, context.notes, context.behaviours)
 
 
-def _era_of(kit: stack.Kit, writer: Writer) -> Era:
-    """The installed Keras, as if it were a writer."""
-    versions = stack.versions()
-    if stack.is_reference_stack():
-        release = (STANDALONE, (2, 3, 1)) if writer.is_standalone else (TF_KERAS, (2, 2, 4))
-        return Era(Writer(*release, "tensorflow"), shown_tensorflow=1)
-    family, package = (KERAS3, "keras") if writer.family == KERAS3 else (TF_KERAS, "tensorflow")
-    return Era(Writer(family, tuple(map(int, versions[package].split(".")[:2])), "tensorflow"))
+def _era_of(kit: stack.Kit) -> Era:
+    return Era(kit.as_writer(), shown_tensorflow=stack.release("tensorflow")[0])
 
 
 def set_input_shapes(model: Model, keys: Sequence[str], shapes: Mapping[str, Shape], batch_size: int | None) -> None:

@@ -9,7 +9,7 @@ from k2sm.source.description import ACTIVATION_KEYS, ConfigError, Model, Origin,
 
 # These act in training alone, or are read apart, and Keras never gets them.
 TRAINING_SUFFIXES = ("_initializer", "_regularizer", "_constraint")
-_READ_APART = ("dtype", "init", "quantization_config")
+_READ_APART = ("dtype", "feature_columns", "init", "quantization_config")
 
 
 def _is_sizes(value: Any) -> bool:

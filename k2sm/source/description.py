@@ -125,6 +125,14 @@ class Port:
     index: int | None = 0
 
 
+@dataclass(frozen=True)
+class Operand:
+    """A constant that a layer was given where it takes a tensor."""
+
+    value: Any
+    dtype: str | None = None
+
+
 @dataclass(eq=False)
 class Model:
     """Layers and their wiring.
@@ -139,6 +147,7 @@ class Model:
     calls: list[Call]
     outputs: list[Port]
     is_one_layer: bool = False  # a rule made it, to express one saved layer by several
+    keys: dict[Call | int, str] = field(default_factory=dict)  # in its dictionaries: by input, or by output's place
 
     def walk(self) -> list[Layer]:
         """Return every layer at any depth once, parents first."""

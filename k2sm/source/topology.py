@@ -13,6 +13,7 @@ from k2sm.source.description import (
     ConfigError,
     Layer,
     Model,
+    Operand,
     Port,
     input_call,
     leaves,
@@ -22,7 +23,7 @@ from k2sm.source.wiring import in_order
 from k2sm.writers import KERAS3, Writer
 
 _INNER_KEYS = ("layer", "backward_layer", "cell", "cells", *ACTIVATION_KEYS)
-_KEEPS_LIST_OF_ONE = ("TFOpLambda", "SlicingOpLambda", "InstanceProperty", "InstanceMethod", "ClassMethod")
+_OP_LAYERS = ("TFOpLambda", "SlicingOpLambda", "InstanceProperty", "InstanceMethod", "ClassMethod")
 _CONSTANT_INPUT = "_CONSTANT_VALUE"
 
 
@@ -150,6 +151,7 @@ class _Reader:
             nodes = _field(entry, "inbound_nodes", (list, tuple), required=False) or []
             is_input = layer.class_name == "InputLayer"
             calls[layer_name] = [Call(layer)] if is_input else [_call(layer, node, known) for node in nodes]
+        _require_unrenamed(config, calls)
         inputs, outputs = _endpoints(config["input_layers"]), _endpoints(config.get("output_layers"))
         if self.is_keras3:
             # Keras 3 counts a nested model's nodes from 1 among the outputs, and from 0 elsewhere.
@@ -167,7 +169,24 @@ class _Reader:
         if any(call.layer.class_name != "InputLayer" for call in input_calls):
             raise ConfigError("an input of the model is not an InputLayer")
         ordered = [call for call in in_order(every_call) if call.layer.class_name != "InputLayer"]
-        return Model(name, layers, input_calls, ordered, [ports[history] for history in outputs])
+        ends: list[Call | int] = [*input_calls, *range(len(outputs))]
+        keys = zip(ends, _keys_of(config["input_layers"]) + _keys_of(config["output_layers"]))
+        results = [ports[history] for history in outputs]
+        return Model(name, layers, input_calls, ordered, results, keys={end: key for end, key in keys if key})
+
+
+def _require_unrenamed(config: dict[str, Any], calls: dict[str, list[Call]]) -> None:
+    """Keras files a layer's calls under its name, and so saves none for a layer that was renamed afterwards."""
+    lost = [name for name, own in calls.items() if not own]
+    if lost and config.get("output_layers") == []:
+        raise _renamed(lost[0])
+
+
+def _renamed(name: str) -> K2smError:
+    return K2smError(
+        f"The config lacks the wiring of layer '{name}', as when a layer is renamed after its model is made.",
+        "Pass the code that makes the model with --architecture net.py:build, or name the layer when you create it.",
+    )
 
 
 def is_entry(value: Any) -> bool:
@@ -205,6 +224,11 @@ def dtype_name(dtype: Any) -> str | None:
     """The name of a dtype or of a dtype policy, which a config gives as a string or as an object."""
     if isinstance(dtype, dict):
         config = _field(dtype, "config", dict)
+        if "policy_map" in config:  # a policy for each sublayer, of which only a quantised one changes the maths
+            quantised = [
+                one for one in map(dtype_name, _field(config, "policy_map", dict).values()) if "_from_" in str(one)
+            ]
+            return next(iter(quantised), dtype_name(config.get("default_policy")) or "float32")
         if "mode" in config:  # of quantisation
             return f"{config['mode']}_from_{config.get('source_name')}"
         return str(config.get("name") or dtype.get("class_name"))
@@ -261,10 +285,27 @@ def _endpoints(value: Any) -> list[_History]:
     return [history for item in items for history in _endpoints(item)]
 
 
+def _keys_of(value: Any, key: str = "") -> list[str]:
+    """For each endpoint, its key in a dictionary, or nothing. Those of nested ones are joined."""
+    if _is_history(value):
+        return [key]
+    parts = sorted(value.items()) if isinstance(value, dict) else enumerate(value)
+    is_keyed = bool(key) or isinstance(value, dict)
+    return [one for part, item in parts for one in _keys_of(item, _joined(key, part) if is_keyed else "")]
+
+
+def _joined(key: str, part: object) -> str:
+    return f"{key}_{part}" if key else str(part)
+
+
 def _call(layer: Layer, node: Any, layer_names: set[str]) -> Call:
+    takes_raw_values = layer.is_operation or layer.class_name in _OP_LAYERS
+
     def argument(value: Any) -> Any:
         if isinstance(value, dict) and value.get("class_name") == "__keras_tensor__":
             return _Pending(_field(value.get("config"), "keras_history", (list, tuple)))
+        if not takes_raw_values and is_entry(value) and value["class_name"] in ("__tensor__", "__numpy__"):
+            return Operand(_field(value["config"], "value", object), _field(value["config"], "dtype", str, False))
         if _is_history(value) and len(value) == 3 and value[0] in layer_names:
             return _Pending(value)
         if isinstance(value, dict):
@@ -280,7 +321,9 @@ def _call(layer: Layer, node: Any, layer_names: set[str]) -> Call:
     def first_argument(value: Any) -> Any:
         if _is_history(value):
             kwargs.update(argument(value[3]) if len(value) == 4 and isinstance(value[3], dict) else {})
-            return value[2] if value[0] == _CONSTANT_INPUT else _Pending(value)
+            if value[0] != _CONSTANT_INPUT:
+                return _Pending(value)
+            return value[2] if takes_raw_values or not isinstance(value[2], list) else Operand(value[2])
         if isinstance(value, dict):
             return {key: first_argument(item) for key, item in value.items()}
         if not isinstance(value, (list, tuple)):
@@ -288,7 +331,7 @@ def _call(layer: Layer, node: Any, layer_names: set[str]) -> Call:
         return [first_argument(item) for item in value]
 
     first = first_argument(node)
-    if isinstance(first, list) and len(first) == 1 and layer.class_name not in _KEEPS_LIST_OF_ONE:
+    if isinstance(first, list) and len(first) == 1 and layer.class_name not in _OP_LAYERS:
         first = first[0]
     return Call(layer, [first], kwargs)
 
@@ -307,6 +350,8 @@ def _ports(histories: list[_History], calls: dict[str, list[Call]]) -> dict[_His
         saved = calls.get(name, [])
         if len(numbers) == len(saved):
             call_of.update({(name, number): call for number, call in zip(sorted(numbers), saved)})
+        elif not saved and name in calls:
+            raise _renamed(name)
         elif len(saved) == 1:
             call_of.update({(name, number): saved[0] for number in numbers})
         elif min(numbers) >= 0 and max(numbers) < len(saved):

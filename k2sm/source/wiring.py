@@ -48,6 +48,7 @@ def keep_needed(model: Model) -> None:
 def cut(model: Model, layer_names: Sequence[str]) -> None:
     """Make the named layers the model's outputs. `outer/inner` names a layer of a nested model."""
     model.outputs = [_output_of(model, name) for name in layer_names]
+    model.keys = {end: key for end, key in model.keys.items() if isinstance(end, Call)}
     needed = set(in_order([port.call for port in model.outputs]))
     model.inputs = [call for call in model.inputs if call in needed]
 

@@ -17,7 +17,7 @@ from k2sm.stack import installed
 from k2sm.stack.keras_api import enlist_weight
 from k2sm.stack.patching import environment, patch
 from k2sm.stack.tensorflow_api import import_tensorflow
-from k2sm.writers import KERAS3, TF_KERAS, Writer
+from k2sm.writers import KERAS3, STANDALONE, TF_KERAS, Writer
 
 
 def kit_for(writer: Writer) -> Kit:
@@ -53,6 +53,10 @@ class Kit:
     @property
     def keras(self) -> Any:
         return _imported(self.package)
+
+    def as_writer(self) -> Writer:
+        """What it would record in a file."""
+        return Writer(TF_KERAS, installed.release("tensorflow"), "tensorflow")
 
     def input(self, placeholder: Any) -> Any:
         """The tensor to call a model's first layers with."""
@@ -107,6 +111,9 @@ class Keras23(Kit):
     builds_cells_with_constants = True
     zeroes_masked_bidirectional = False
 
+    def as_writer(self) -> Writer:
+        return Writer(STANDALONE, (2, 3, 1), "tensorflow")
+
     def shape(self, shape: Any) -> Any:
         return tuple(shape.as_list())
 
@@ -124,6 +131,9 @@ class TfKeras1(Kit):
     name, package = "tf.keras 1.15", "tensorflow.keras"
     trips_on_layer_states = True
     predates_tensorflow_2 = True
+
+    def as_writer(self) -> Writer:
+        return Writer(TF_KERAS, (2, 2, 4), "tensorflow")
 
     def cast_options(self, casts: bool) -> dict[str, Any]:
         return {"autocast": casts}
@@ -163,6 +173,9 @@ class BundledKeras2(TfKeras2):
 
 class Keras3(Kit):
     name, package = "keras 3", "keras"
+
+    def as_writer(self) -> Writer:
+        return Writer(KERAS3, installed.release("keras"), "tensorflow")
 
     def input(self, placeholder: Any) -> Any:
         return placeholder

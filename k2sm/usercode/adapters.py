@@ -5,8 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import inspect
-from types import ModuleType
-from typing import Any, Callable, Iterator, Sequence
+from typing import Any, Callable, Iterator
 
 import tensorflow as tf
 
@@ -22,21 +21,15 @@ _ADD_WEIGHT_ORDERS = {
 _SHAPE_METHODS = ("compute_output_shape", "get_output_shape_for")
 
 
-def adapt(modules: Sequence[ModuleType], era: Era, reads_value: bool) -> None:
-    """Change, in place, the layer classes that these modules define."""
-    writer = era.writer
-    if writer.family == KERAS3:
+def adapt(cls: type, own_modules: set[str], era: Era, reads_value: bool) -> None:
+    """Change one of the user's classes in place, if it is a layer."""
+    if era.writer.family == KERAS3 or not hasattr(cls, "add_weight"):
         return
-    names = {module.__name__ for module in modules}
-    defined = {id(one): one for module in modules for one in vars(module).values() if isinstance(one, type)}
-    old_shapes = reads_value and era.tensorflow != 2
-    for cls in defined.values():
-        if cls.__module__ not in names or not hasattr(cls, "add_weight"):
-            continue
-        if writer.is_standalone:
-            _give_old_interface(cls, names, era)
-        if writer.is_standalone or old_shapes:
-            _wrap_methods(cls, writer.is_standalone, old_shapes)
+    is_standalone, old_shapes = era.writer.is_standalone, reads_value and era.tensorflow != 2
+    if is_standalone:
+        _give_old_interface(cls, own_modules, era)
+    if is_standalone or old_shapes:
+        _wrap_methods(cls, is_standalone, old_shapes)
 
 
 def _give_old_interface(cls: Any, own_modules: set[str], era: Era) -> None:

@@ -39,7 +39,7 @@ class Collector:
 
     def __init__(self, is_keras_class: Callable[[str, Any], bool]) -> None:
         self._is_keras_class = is_keras_class
-        self._user = UserCode()
+        self.user = UserCode()
         self._first: dict[str, tuple[str, ast.Module | None]] = {}
 
     def add(self, source: str, entry: ModuleType, own: Mapping[ModuleType, ast.Module]) -> None:
@@ -52,16 +52,16 @@ class Collector:
             if id(value) in own_values or is_layer:
                 self._define(name, value, source, defined.get(name))
             else:
-                self._user.imported[name] = value
+                self.user.imported[name] = value
 
     def _define(self, name: str, value: Any, source: str, tree: ast.Module | None) -> None:
         first_source, first_tree = self._first.setdefault(name, (source, tree))
-        if self._user.objects.setdefault(name, value) is value:
+        if self.user.objects.setdefault(name, value) is value:
             return
         if tree is None or first_tree is None or _definition(tree, name) != _definition(first_tree, name):
-            self._user.clashes[name] = (first_source, source)
+            self.user.clashes[name] = (first_source, source)
 
     def with_registered(self, registered: Mapping[str, Any]) -> UserCode:
-        self._user.objects.update(registered)
-        self._user.registered.update(registered)
-        return self._user
+        self.user.objects.update(registered)
+        self.user.registered.update(registered)
+        return self.user

@@ -11,9 +11,9 @@ import tensorflow as tf
 
 from k2sm.code.evaluate.dialect import Dialect
 from k2sm.code.evaluate.keras_names import Backend
-from k2sm.errors import K2smError
 from k2sm.meaning.era import DATA_FORMATS, Era
 from k2sm.stack import Kit
+from k2sm.usercode.missing import unavailable
 from k2sm.writers import KERAS1, KERAS3, Writer
 
 # Backend functions whose meaning has changed, which Lambda layers need in their writer's version too.
@@ -24,15 +24,6 @@ _KERAS1_ARGUMENTS = {"border_mode": "padding", "filter_dilation": "dilation_rate
 _KERAS1_INITIALIZERS = """glorot_normal glorot_uniform he_normal he_uniform identity lecun_uniform normal one
     orthogonal uniform zero"""
 _KERAS1_REGULARIZERS = "l1 l2 l1l2 activity_l1 activity_l2 activity_l1l2 get"
-
-
-def unavailable(name: str, reason: str) -> type:
-    """A stand-in that can be imported and subclassed, and refuses to be called."""
-
-    def refuse(cls: type, *args: Any, **kwargs: Any) -> Any:
-        raise K2smError(f"The custom objects use {name}, but {reason}.", "Rewrite that part of their source.")
-
-    return type(name.rpartition(".")[2], (), {"__new__": refuse})
 
 
 def names_of_era(dialect: Dialect, registered: dict[str, Any]) -> dict[str, Any]:
@@ -75,7 +66,12 @@ def _image_format(era: Era) -> dict[str, Any]:
     def image_dim_ordering() -> str:
         return "th" if image_data_format() == "channels_first" else "tf"
 
-    return {"image_data_format": image_data_format, "image_dim_ordering": image_dim_ordering}
+    def set_format(name: str) -> None:
+        """Code that sets the format has answered what the file cannot."""
+        era.assumptions.given = {"data-format": DATA_FORMATS.get(name, name), **era.assumptions.given}
+
+    setters = dict.fromkeys(["set_image_data_format", "set_image_dim_ordering"], set_format)
+    return {"image_data_format": image_data_format, "image_dim_ordering": image_dim_ordering, **setters}
 
 
 def _recurrent_layers(dialect: Dialect) -> dict[str, Any]:

@@ -22,8 +22,12 @@ from k2sm.code.evaluate.tensorflow_names import either
 from k2sm.meaning.era import Era
 from k2sm.stack import Kit
 from k2sm.usercode import era_names
+from k2sm.usercode.missing import unavailable
 
-_KERAS_PATH = re.compile(r"^(tf_keras|tensorflow(\.compat\.v\d|\.python|\.contrib)?\.keras)(\.python\.keras)?(?=\.|$)")
+_KERAS_PATH = re.compile(
+    r"^(keras(?=\.(src|api)\b)|tf_keras|tensorflow(\.compat\.v\d|\.python|\.contrib)?\.keras)"
+    r"(\.python\.keras|\.src|\.api)?(?=\.|$)"
+)
 # Modules that later releases merged or moved, by the package that held them.
 _OLD_MODULES = {
     "keras": "applications engine initializations legacy objectives wrappers",
@@ -40,6 +44,9 @@ _LAYERS_ALSO_GIVES = {
     "K": "keras.backend",
     "np": "numpy",
 }
+# Where Keras has moved the helpers of `keras.utils` and `keras.preprocessing`.
+_NEW_HOMES = """utils saving utils.generic_utils utils.tf_utils utils.control_flow_util utils.conv_utils
+    preprocessing.sequence preprocessing.text preprocessing.image"""
 _NUMPY_ALIASES = SimpleNamespace(float=float, int=int, bool=bool, object=object, complex=complex, str=str)
 _ABSENT = object()
 
@@ -80,8 +87,11 @@ class EraImports:
         """Whether this is a class that the user merely imported from here."""
         return isinstance(value, type) and value.__name__ == name and id(value) in self._given
 
-    def module(self, path: str, wanted: Sequence[str]) -> Any:
-        """Answer an import statement. A name that is gone fails when it is used, since many never are."""
+    def module(self, path: str, wanted: Sequence[str], has_fallback: bool = False) -> Any:
+        """Answer an import statement. Unless it has a fallback, a name that is gone fails only when it is used."""
+        is_gone = has_fallback and not self._exists(path)
+        if is_gone or (has_fallback and any(not self._exists(f"{path}.{name}") for name in wanted if name != "*")):
+            raise ImportError(f"{self.kit.name} has no {path if is_gone else ', '.join(wanted)}", name=path)
         package = path.partition(".")[0]
         if package == "numpy":
             return self._view("numpy") if path == "numpy" or not wanted else importlib.import_module(path)
@@ -97,13 +107,26 @@ class EraImports:
             return view
         return SimpleNamespace(**{name: self._imported(view, name) for name in wanted})
 
+    def _exists(self, path: str) -> bool:
+        package, _, name = path.rpartition(".")
+        if not package:
+            return path != "theano"
+        if package.partition(".")[0] == "numpy":
+            return hasattr(_real_module(package), name) or _real_module(path) is not None
+        return self._exists(package) and (hasattr(self._view(package), name) or self._is_module(path))
+
+    def _is_module(self, path: str) -> bool:
+        ending = "." + path.rpartition(".")[2]
+        sources = self._sources(_KERAS_PATH.sub("keras", path))
+        return any(getattr(source, "__name__", "").endswith(ending) for source in sources if source is not None)
+
     def _imported(self, view: ModuleType, name: str) -> Any:
         path = f"{view.__name__}.{name}"
         if hasattr(view, name):
             return getattr(view, name)
-        if any(getattr(source, "__name__", "").endswith(f".{name}") for source in self._sources(path)):
+        if self._is_module(path):
             return self._view(path)
-        return self._give(era_names.unavailable(path, f"{self.kit.name} does not have it"))
+        return self._give(unavailable(path, f"{self.kit.name} does not have it"))
 
     def _view(self, path: str) -> ModuleType:
         path = _KERAS_PATH.sub("keras", path)
@@ -130,7 +153,11 @@ class EraImports:
             sources += map(_real_module, self.kit.inner_modules(parts))
         if area in ("engine", "legacy"):
             return [*sources, keras.layers, keras.models]
-        return [*sources, getattr(keras, area, None)] if len(parts) > 1 else sources
+        sources += [getattr(keras, area, None)] if len(parts) > 1 else []
+        if area in ("utils", "preprocessing", "saving"):
+            homes = [home.split(".") for home in _NEW_HOMES.split()]
+            sources += [_walk(keras, home) or _real_module(self.kit.inner_modules(home)[0]) for home in homes]
+        return sources
 
     def _find(self, path: str, sources: Sequence[Any], name: str) -> Any:
         inner_path = f"{path}.{name}"
@@ -148,6 +175,8 @@ class EraImports:
             return _ABSENT
         if path == "numpy":
             return found[0]
+        if path.startswith("tensorflow") and name == "cond":
+            return functools.partial(_cond, found[0])
         if isinstance(found[0], ModuleType):
             # A module that another merely imports, as `keras.layers.core` does `K`, is known by its own name.
             own_name = found[0].__name__.rpartition(".")[2]
@@ -173,6 +202,13 @@ def _of_either_version(name: str, first: Any, second: Any, dialect: Dialect) -> 
         return either(name, first, second, dialect, *args, **kwargs)
 
     return call
+
+
+def _cond(cond: Any, pred: Any, true_fn: Any = None, false_fn: Any = None, *args: Any, **kwargs: Any) -> Any:
+    truth = pred.known_truth() if hasattr(pred, "known_truth") else None
+    if truth is None or true_fn is None or false_fn is None:
+        return cond(pred, true_fn, false_fn, *args, **kwargs)
+    return true_fn() if truth else false_fn()
 
 
 def _walk(root: Any, parts: Sequence[str]) -> Any:

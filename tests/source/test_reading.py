@@ -1,15 +1,15 @@
 import numpy as np
 import pytest
 
-from k2sm.arrays import LazyArray, aligned_empty
 import k2sm
-from support import IS_REFERENCE, assert_serves_predictions, normal
+from k2sm.arrays import LazyArray, aligned_empty
 from k2sm.errors import K2smError
 from k2sm.source import named_weights
 from k2sm.source.topology import read_model
 from k2sm.source.tree_weights import numbered_names
 from k2sm.source.writer import identify
 from k2sm.writers import KERAS1, KERAS3, STANDALONE, TF_KERAS, Writer
+from support import IS_REFERENCE, assert_serves_predictions, normal
 
 WRITER = Writer(STANDALONE, (2, 2, 4), "tensorflow")
 NORM = ["gamma", "beta", "moving_mean", "moving_variance"]

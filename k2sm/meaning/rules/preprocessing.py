@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import re
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from k2sm.errors import K2smError
 from k2sm.meaning import catalogue
-from k2sm.meaning.gate import vocabulary_in_file
+from k2sm.meaning.gate import entries_in, names_code, require_inert, vocabulary_in_file
 from k2sm.meaning.releases import from_tf_keras, keras3, tf_keras
 from k2sm.meaning.rules.context import Context
 from k2sm.meaning.rules.rule import Departs, rule
@@ -226,3 +227,18 @@ def _state_not_saved(layer: Layer, what: str) -> K2smError:
         f"The file lacks the {what} that layer '{layer.name}' learned with adapt().",
         "Save the model as .keras with a current Keras, or give the layer those values when you create it.",
     )
+
+
+@rule("DenseFeatures", tf_keras(), departs=Departs.NEVER, is_listed=False)
+def feature_columns(layer: Layer, context: Context) -> bool:
+    """Feature columns are Keras's own where they read no file; how their weights started is left out."""
+    columns = layer.config["feature_columns"] = copy.deepcopy(layer.config["feature_columns"])
+    for column in list(entries_in(columns)):
+        if column["class_name"] == "EmbeddingColumn":
+            column["config"].update(ckpt_to_load_from=None, tensor_name_in_ckpt=None, initializer=None)
+    layer.config.drop("partitioner")
+    layer.config.update({} if context.kit.predates_tensorflow_2 else {"partitioner": None})
+    require_inert(columns, context.user, trust_code=False, owner=layer.name)
+    for column in (one for one in entries_in(columns) if one["class_name"] not in catalogue.FEATURE_COLUMNS):
+        raise names_code(layer.name, column)
+    return False

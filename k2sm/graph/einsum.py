@@ -1,0 +1,37 @@
+"""A pass that keeps einsum right where oneDNN runs it."""
+
+from __future__ import annotations
+
+import string
+
+from k2sm.graph.frozen import FrozenGraph
+from k2sm.graph.lowering import Rewrite, rewrite_nodes
+from k2sm.graph.nodes import Node, copy_of, data_inputs, node_name, port_of, static_shape
+
+
+def spell_out_einsums(graph: FrozenGraph) -> FrozenGraph:
+    """Name the axes that `...` stands for. oneDNN miscomputes the short form on TensorFlow 2.16.1 and 2.19.0.
+
+    Before:  Einsum("...x,xy->...y") of a tensor of rank 3
+    After:   Einsum("abx,xy->aby")
+    Kept:    an operand of unknown rank, and `...` in two operands, where it broadcasts and named axes do not.
+    """
+
+    def spell_out(node: Node, rewrite: Rewrite) -> None:
+        equation = node.attr["equation"].s.decode()
+        terms = equation.partition("->")[0].split(",")
+        shortened = [(term, operand) for term, operand in zip(terms, data_inputs(node)) if "..." in term]
+        if len(shortened) != 1:
+            return
+        ((term, operand),) = shortened
+        source = rewrite.siblings.get(node_name(operand))
+        shape = static_shape(source, port_of(operand)) if source else None
+        if shape is None:
+            return
+        unused = "".join(letter for letter in string.ascii_letters if letter not in equation)
+        spelt = copy_of(node)
+        spelt.attr["equation"].s = equation.replace("...", unused[: len(shape) - len(term.replace("...", ""))]).encode()
+        spelt.input[:] = data_inputs(node)
+        rewrite.nodes.append(spelt)
+
+    return rewrite_nodes(graph, ("Einsum",), spell_out)
