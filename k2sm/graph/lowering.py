@@ -31,6 +31,7 @@ _STATELESS_RANDOM = {
     "StatelessTruncatedNormalV2": "StatelessTruncatedNormal",
     "StatelessRandomUniformIntV2": "StatelessRandomUniformInt",
 }
+_INDEX_TYPES = ("Tidx", "Tsegmentids")
 _CONVOLUTIONS = ("Conv2D", "Conv3D")
 _NCHW_OPS = ("Conv2D", "DepthwiseConv2dNative", "MaxPool", "AvgPool", "DepthToSpace", "SpaceToDepth")
 
@@ -185,6 +186,23 @@ def lower_integer_matmul(graph: FrozenGraph) -> FrozenGraph:
     return rewrite_nodes(graph, ("BatchMatMulV3",), lower)
 
 
+def lower_sparse_segments(graph: FrozenGraph) -> FrozenGraph:
+    """Give the reductions behind an embedding column the 32-bit indices that 1.15's kernels take.
+
+    Before:  SparseSegmentMean(table, int64 indices, int64 segments)
+    After:   SparseSegmentMean(table, Cast(indices), Cast(segments))
+    """
+
+    def lower(node: Node, rewrite: Rewrite) -> None:
+        types = [node.attr[key].type if key in node.attr else tf.int32.as_datatype_enum for key in _INDEX_TYPES]
+        narrowed = [
+            rewrite.add("Cast", x, SrcT=tf.as_dtype(one), DstT=tf.int32) for x, one in zip(node.input[1:], types)
+        ]
+        rewrite.add(node.op, node.input[0], *narrowed, T=node.attr["T"], Tidx=tf.int32)
+
+    return rewrite_nodes(graph, ("SparseSegmentSum", "SparseSegmentMean", "SparseSegmentSqrtN"), lower)
+
+
 def lower_grouped_convolution(graph: FrozenGraph) -> FrozenGraph:
     """Run a grouped convolution, which custom code can ask for and 1.15 lacks, group by group.
 
@@ -224,5 +242,6 @@ LOWERINGS = (
     lower_nchw,
     lower_matrix_diagonals,
     lower_integer_matmul,
+    lower_sparse_segments,
     lower_grouped_convolution,
 )

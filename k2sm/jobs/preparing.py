@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Iterator
 
-from k2sm.code import check_code_layer, read_lambda
+from k2sm.code import check_code_layers, read_lambda
 from k2sm.errors import K2smError
 from k2sm.export.keys import signature_keys
 from k2sm.meaning.assumptions import Assumptions
@@ -52,18 +52,15 @@ def prepare(source: Source, options: SharedOptions) -> Plan:
 def missing_code(model: Model, user: UserCode, checks_lambdas: bool) -> Iterator[K2smError]:
     """Yield each refusal for want of code. Lambdas that the user may replace or trust are judged as they are built."""
     coded = [layer for layer in model.walk() if layer.origin is Origin.CODE and checks_lambdas]
-    refusals = []
+    refusals = check_code_layers(coded, model.outputs) if coded else []
     try:
         missing = set(missing_names(model, user))
     except K2smError as error:
         missing = set()
         refusals.append(error)
     for layer in coded:
-        try:
-            check_code_layer(layer)
+        with suppress(K2smError):  # it is among the refusals
             missing.update(read_lambda(layer.config).missing_names if layer.kind == "Lambda" else [])
-        except K2smError as error:
-            refusals.append(error)
     if missing:
         yield K2smError(
             f"The model uses code that is not in the file: {', '.join(sorted(missing))}.",

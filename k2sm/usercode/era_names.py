@@ -9,7 +9,7 @@ from typing import Any, Callable
 
 import tensorflow as tf
 
-from k2sm.code.evaluate.dialect import Dialect
+from k2sm.code.evaluate.dialect import Dialect, keras2_keywords
 from k2sm.code.evaluate.keras_names import Backend
 from k2sm.meaning.era import DATA_FORMATS, Era
 from k2sm.stack import Kit
@@ -20,7 +20,6 @@ from k2sm.writers import KERAS1, KERAS3, Writer
 _CHANGED_FUNCTIONS = ("batch_dot", "resize_images")
 _CHANGED_IN_STANDALONE = ("l2_normalize", "tile", "binary_crossentropy", "categorical_crossentropy")
 _THEANO_DIFFERS = "Theano computed it differently"
-_KERAS1_ARGUMENTS = {"border_mode": "padding", "filter_dilation": "dilation_rate", "dim": "axis", "std": "stddev"}
 _KERAS1_INITIALIZERS = """glorot_normal glorot_uniform he_normal he_uniform identity lecun_uniform normal one
     orthogonal uniform zero"""
 _KERAS1_REGULARIZERS = "l1 l2 l1l2 activity_l1 activity_l2 activity_l1l2 get"
@@ -171,10 +170,7 @@ def _theano_pool(pool: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
 
 def _with_keras1_arguments(function: Callable[..., Any]) -> Callable[..., Any]:
     def call(*args: Any, image_shape: Any = None, filter_shape: Any = None, **kwargs: Any) -> Any:
-        kwargs = {_KERAS1_ARGUMENTS.get(key, key): value for key, value in kwargs.items()}
-        if "dim_ordering" in kwargs:
-            kwargs["data_format"] = DATA_FORMATS.get(kwargs.pop("dim_ordering"))
-        return function(*args, **kwargs)
+        return function(*args, **keras2_keywords(kwargs))
 
     return call
 
