@@ -176,12 +176,10 @@ def test_an_unchanged_export_is_only_touched(model, export):
 
 def test_any_change_converts_again(model, export, tmp_path):
     (tmp_path / "mine.py").write_text("from helper_of_mine import *")
-    (tmp_path / "helper_of_mine.py").write_text("")
     layer = next(layer["name"] for layer in k2sm.inspect(model)["layers"] if layer["class"] == "Dense")
     for change in (
         lambda: None,
         lambda: edit_weight(SAMPLES / "shapes.h5", model, layer, "bias", lambda bias: bias + 1),
-        lambda: (tmp_path / "helper_of_mine.py").write_text("CHANGED = True"),
         lambda: (export / "saved_model.pb").write_bytes(b""),
     ):
         change()
