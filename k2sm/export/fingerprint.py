@@ -19,6 +19,7 @@ from k2sm.errors import K2smError
 from k2sm.export import manifest
 from k2sm.export.manifest import Manifest, recorded_options, sha256
 from k2sm.options import ConvertOptions, SharedOptions
+from k2sm.source import sniff
 from k2sm.usercode.loader import source_file
 from k2sm.version import __version__
 
@@ -66,7 +67,17 @@ class Fingerprint:
             return None
         with ThreadPoolExecutor(1) as background:
             is_intact = background.submit(recorded.is_intact, folder)
-            return recorded if sha256(source) == recorded.source_sha256 and is_intact.result() else None
+            return recorded if source_sha256(source) == recorded.source_sha256 and is_intact.result() else None
+
+
+def source_sha256(model: Path) -> str:
+    """The hash of a model's file or, where it has several, of their names and hashes."""
+    files = sniff.files_of(model)
+    if files == [model]:
+        return sha256(model)
+    folder = model if model.is_dir() else model.parent
+    parts = [f"{file.relative_to(folder).as_posix()!a} {sha256(file)}" for file in files]
+    return hashlib.sha256("\n".join(parts).encode()).hexdigest()
 
 
 def architecture_file(options: SharedOptions) -> Path | None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from pathlib import Path
-from typing import Sequence
+from typing import Callable, Sequence
 
 from k2sm.build.trace import Trace
 from k2sm.check.comparison import HALF_PRECISION_RULE
@@ -39,17 +39,12 @@ def verify_traced(
 
 
 def verify_staged(
-    traced: Trace,
-    keys: Keys,
-    staged: Path,
-    recorded: Manifest,
-    options: ConvertOptions,
-    witnesses: Sequence[NativeKeras],
+    verify: Callable[[Export], Outcome], staged: Path, recorded: Manifest, options: ConvertOptions
 ) -> tuple[VerificationReport, VerificationReport | None]:
     """Return the report, and the part of it that the manifest stores."""
     export = read_export(staged)
     export.recorded = recorded
-    outcome = verify_traced(traced, keys, export, options, witnesses)
+    outcome = verify(export)
     if not outcome.report.passed:
         raise MismatchError(
             "The export's numbers differ from Keras's, so it was not kept.",

@@ -5,12 +5,13 @@ from __future__ import annotations
 import os
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Callable
 
 from k2sm import stack
 from k2sm.export import manifest, publishing
-from k2sm.export.fingerprint import Fingerprint
+from k2sm.export.fingerprint import Fingerprint, source_sha256
 from k2sm.export.formats import format_for
 from k2sm.export.manifest import Manifest
 from k2sm.jobs import preparing
@@ -18,7 +19,6 @@ from k2sm.jobs.guards import Watch, given_files
 from k2sm.jobs.witnesses import start_witnesses
 from k2sm.options import ConvertOptions
 from k2sm.report.conversion import ConversionReport
-from k2sm.source import sniff
 
 _BRACKET_NOTE = "TensorFlow takes a path with [ for a pattern, and misses variables/. Load it from another path."
 
@@ -40,7 +40,6 @@ def convert_file(
         return report(destination.shown(destination.path), previous, previous.verification, up_to_date=True)
 
     with Watch(given) as watch, ExitStack() as resources:
-        sniff.kind_of(path)  # refuses a pipe, which hashing would wait on
         fingerprint = Fingerprint.of(options)
         previous = fingerprint.matching_export(destination.path, path)
         if previous and fingerprint.is_conclusive:
@@ -48,16 +47,26 @@ def convert_file(
 
         witnesses = start_witnesses(path, options, resources) if options.verify else []
         progress("Reading")
-        plan = preparing.prepare(preparing.read(path, options, resources), options)
+        source = preparing.read(path, options, resources)
+        if source.architecture_path and not options.architecture:  # it was found beside the weights
+            watch.add(source.architecture_path)
+            destination.protected = [*given, source.architecture_path]
+            fingerprint = Fingerprint.of(replace(options, architecture=source.architecture_path))
+            previous = fingerprint.matching_export(destination.path, path)
+            if previous and fingerprint.is_conclusive:
+                return keep(previous)
+        plan = preparing.prepare(source, options)
         if not previous:
             destination.require_free()
         staged = resources.enter_context(destination.staging())
-        digest = resources.enter_context(ThreadPoolExecutor(1)).submit(manifest.sha256, path)
+        digest = resources.enter_context(ThreadPoolExecutor(1)).submit(source_sha256, path)
         progress("Importing TensorFlow")
         stack.import_tensorflow()
-        from k2sm.jobs.exporting import write_export
+        from k2sm.jobs.exporting import built_subject, write_export
 
-        recorded, verification = write_export(plan, options, fingerprint, digest.result, staged, progress, witnesses)
+        progress("Building the model")
+        subject = built_subject(plan, options, witnesses)
+        recorded, verification = write_export(subject, options, fingerprint, digest.result, staged, progress)
         if previous and manifest.load(staged) == previous == manifest.load(destination.path):
             return keep(previous)
         watch.require_unchanged()

@@ -27,8 +27,16 @@ def convert(path: Path, output: Path | None, options: ConvertOptions, progress: 
     with job_on(path):
         if path.is_dir() and sniff.kind_of(path) == sniff.FOLDER:
             return convert_folder(path, output or Path(f"{os.path.abspath(path)}_savedmodel"), options, progress)
-        output = output or path.parent / (path.stem + suffix)
+        output = output or _beside(path, suffix)
         return convert_file(path, output, options, lambda step: progress(step, 0, 1)).to_json()
+
+
+def _beside(model: Path, suffix: str) -> Path:
+    """A dot in the name of a folder or of a checkpoint starts no extension."""
+    if model.name in ("", ".."):
+        model = Path(os.path.abspath(model))
+    has_extension = model.is_file() or model.suffix == ".keras"
+    return model.parent / ((model.stem if has_extension else model.name) + suffix)
 
 
 def inspect(path: Path, options: SharedOptions) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from typing import Iterable, Iterator
 from k2sm.errors import K2smError, about
 from k2sm.export.fingerprint import architecture_file
 from k2sm.options import SharedOptions
+from k2sm.source import sniff
 from k2sm.source.shared_file import FileChanged
 from k2sm.usercode.loader import source_file
 
@@ -30,7 +31,9 @@ def job_on(path: Path) -> Iterator[None]:
 
 def given_files(model: Path | None, options: SharedOptions) -> list[Path]:
     """The files that a job is told to read."""
-    named = (model, architecture_file(options), options.inputs, options.expected)
+    with about(model):
+        parts = sniff.files_of(model) if model else []
+    named = (*parts, architecture_file(options), options.inputs, options.expected)
     return [*(Path(one) for one in named if one), *map(source_file, options.custom_objects)]
 
 
@@ -39,6 +42,9 @@ class Watch:
 
     def __init__(self, paths: Iterable[Path]) -> None:
         self._as_found = {path: _identity(path) for path in paths}
+
+    def add(self, path: Path) -> None:
+        self._as_found.setdefault(path, _identity(path))
 
     def __enter__(self) -> Watch:
         return self

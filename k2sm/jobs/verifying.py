@@ -7,7 +7,7 @@ from typing import Any, Sequence
 
 from k2sm.check.references.native import NativeKeras
 from k2sm.errors import about
-from k2sm.export.manifest import sha256
+from k2sm.export.fingerprint import source_sha256
 from k2sm.export.reading import Export
 from k2sm.jobs.building import build
 from k2sm.jobs.checking import verify_traced
@@ -32,6 +32,6 @@ def verify_against(
             witness.load(source.path, plan, options)
         traced, keys = build(plan, options)
     report = verify_traced(traced, keys, export, options, witnesses).report
-    if recorded and recorded.source_sha256 != sha256(source.path):
+    if recorded and recorded.source_sha256 != source_sha256(source.path):
         report.findings.notes.insert(0, "This export was made from another file than MODEL.")
     return {**report.to_json(), "rules": plan.rules, "assumptions": [str(one) for one in plan.assumptions]}

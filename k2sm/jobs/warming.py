@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 from typing import Any, Iterator
 
-from k2sm.build.trace import Trace
 from k2sm.check.candidates.runner import Runner
 from k2sm.check.inputs.specs import input_specs
 from k2sm.check.inputs.trials import image_trial, synthetic_trials
@@ -15,11 +14,11 @@ from k2sm.options import IMAGE_SIGNATURE, ConvertOptions
 
 
 def warmup_requests(
-    optimised: FrozenGraph, graph: FrozenGraph, traced: Trace, options: ConvertOptions
+    optimised: FrozenGraph, graph: FrozenGraph, state_count: int, options: ConvertOptions
 ) -> Iterator[tuple[str, dict[str, Any]]]:
     """Serving loads no model whose warm-up fails, or exceeds its batch limit. Each is a batch of one that has run."""
     signature = graph.signature
-    specs = input_specs(optimised, len(traced.state_inputs), has_masking=False)
+    specs = input_specs(optimised, state_count, has_masking=False)
     for spec in specs:
         spec.shape[:1] = [size or 1 for size in spec.shape[:1]]
     with contextlib.closing(Runner(graph, setup=[(name, {}) for name in graph.initializers])) as runner:
