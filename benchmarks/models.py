@@ -17,6 +17,19 @@ def mlp(keras):
     )
 
 
+def lstm(keras):
+    layers = keras.layers
+    steps = keras.Input((120, 16))
+    x = layers.LSTM(48)(layers.LSTM(96, return_sequences=True)(steps))
+    return keras.Model(steps, layers.Dense(5, activation="softmax")(x))
+
+
+def gru(keras):
+    layers = keras.layers
+    steps = keras.Input((80, 200))
+    return keras.Model(steps, layers.Dense(5, activation="softmax")(layers.Bidirectional(layers.GRU(64))(steps)))
+
+
 def bilstm(keras):
     layers = keras.layers
     tokens = keras.Input((100,), dtype="int32")
@@ -39,6 +52,25 @@ def transformer(keras, width=256):
         widened = layers.Dense(width)(layers.Dense(4 * width, activation="relu")(x))
         x = layers.LayerNormalization()(layers.Add()([x, layers.Dropout(0.1)(widened)]))
     return keras.Model(tokens, layers.Dense(5, activation="softmax")(layers.GlobalAveragePooling1D()(x)))
+
+
+def unet(keras):
+    layers = keras.layers
+
+    def block(x, filters):
+        for _ in range(2):
+            x = layers.Activation("relu")(layers.BatchNormalization()(layers.Conv2D(filters, 3, padding="same")(x)))
+        return x
+
+    def level(x, filters):
+        x = block(x, filters)
+        if filters == 128:
+            return x
+        below = level(layers.MaxPooling2D()(x), 2 * filters)
+        return block(layers.Concatenate()([x, layers.UpSampling2D()(below)]), filters)
+
+    image = keras.Input((128, 128, 3))
+    return calibrated(keras, keras.Model(image, layers.Conv2D(1, 1, activation="sigmoid")(level(image, 16))))
 
 
 def chain(keras, blocks, width):
@@ -81,7 +113,10 @@ def calibrated(keras, model):
 
 MODELS = {
     "mlp": mlp,
+    "lstm": lstm,
+    "gru": gru,
     "bilstm": bilstm,
+    "unet": unet,
     "transformer": transformer,
     "layers-500": lambda keras: chain(keras, 100, 16),
     "layers-5000": lambda keras: chain(keras, 1000, 16),

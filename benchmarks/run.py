@@ -13,7 +13,9 @@ from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 MODELS = ("mlp", "mobilenetv2", "resnet50", "vgg16", "bilstm", "transformer")
-SERVED = ("mobilenetv2", "resnet50")
+SERVED = ("mlp", "lstm", "gru", "bilstm", "transformer", "unet", "mobilenetv2", "resnet50", "densenet121")
+STARTED = ("mobilenetv2", "resnet50")
+BATCHES = (1, 32)
 PEERS = {"reference": ("recipe",), "current": ("keras3", "tf_keras")}
 IMPORTS = {"reference": "import tensorflow, keras", "current": "import tensorflow, tf_keras"}
 ENVIRONMENT = dict(os.environ, TF_CPP_MIN_LOG_LEVEL="3", CUDA_VISIBLE_DEVICES="-1", PYTHONPATH=str(HERE.parent))
@@ -97,31 +99,47 @@ class Stack:
             runs = [required(self.python, *command) for _ in range(self.repeats)]
             yield [self.name, what, "{:.2f} s, {:,.0f} MiB".format(*medians(runs))]
 
-    def serving_rows(self, name):
-        path = self.model(name)
-        writers = {
-            "k2sm": lambda: self.k2sm(path, "--no-verify"),
-            "k2sm --keep-variables": lambda: self.k2sm(path, "--no-verify", "--keep-variables"),
-            PEERS[self.name][-1]: lambda: self.peer(PEERS[self.name][-1], path),
-        }
-        exports = {writer: self.export.with_name(f"served-{index}") for index, writer in enumerate(writers)}
-        for writer, write in writers.items():
-            write()
-            shutil.rmtree(exports[writer], ignore_errors=True)
-            self.export.rename(exports[writer])
-        results = {writer: [] for writer in writers}
-        for _ in range(self.repeats):
-            for writer, export in exports.items():
-                report = json.loads(required(self.python, "-m", "k2sm", "inspect", export, "--json")[2])
-                signature = report["meta_graphs"][0]["signatures"]["serving_default"]
-                tensors = [signature[side][0]["tensor"] for side in ("inputs", "outputs")]
-                _, memory, output = required(self.python, HERE / "serve.py", export, *tensors)
-                results[writer].append({**json.loads(output), "memory": memory})
-        for writer, runs in results.items():
-            first, steady, memory = (
-                statistics.median(run[key] for run in runs) for key in ("first", "steady", "memory")
-            )
-            yield [self.name, name, writer, f"{first:.2f} s", f"{steady * 1000:.1f} ms", f"{memory:,.0f} MiB"]
+    def exports(self, name, *options):
+        """Write the model with k2sm, plainly and with each option, and with every peer that can convert it."""
+        path, written = self.model(name), {}
+
+        def keep(writer):
+            written[writer] = self.export.with_name(f"served-{len(written)}")
+            shutil.rmtree(written[writer], ignore_errors=True)
+            self.export.rename(written[writer])
+
+        for chosen in ([], *([option] for option in options)):
+            self.k2sm(path, "--no-verify", *chosen)
+            keep(" ".join(["k2sm", *chosen]))
+        for route in PEERS[self.name]:
+            if self.peer(route, path):
+                keep(route)
+        return written
+
+    def start_rows(self, name):
+        for writer, export in self.exports(name, "--keep-variables").items():
+            runs = [required(self.python, HERE / "serve.py", "1", export) for _ in range(self.repeats)]
+            first = statistics.median(json.loads(run[2])[0]["first"] for run in runs)
+            yield [self.name, name, writer, f"{first:.2f} s", f"{medians(runs)[1]:,.0f} MiB"]
+
+    def serving_rows(self, names):
+        speeds = []
+        for name in names:
+            exports = self.exports(name, "--fuse")
+            for batch in BATCHES:
+                results = json.loads(required(self.python, HERE / "serve.py", str(batch), *exports.values())[2])
+                times = {writer: result["steady"] * 1000 for writer, result in zip(exports, results)}
+                ours = [times.pop("k2sm"), times.pop("k2sm --fuse")]
+                row = [self.name, name, str(batch)]
+                if not times:
+                    yield [*row, "all fail", *(f"{one:.2f} ms" for one in ours)]
+                    continue
+                peer = min(times, key=times.get)
+                speeds.append([times[peer] / one for one in ours])
+                cells = (f"{one:.2f} ms, {speed:.2f}x" for one, speed in zip(ours, speeds[-1]))
+                yield [*row, f"{times[peer]:.2f} ms ({peer})", *cells]
+        if speeds:
+            yield [self.name, "geometric mean", "", "", *(f"{statistics.geometric_mean(s):.2f}x" for s in zip(*speeds))]
 
 
 def table(headings, rows):
@@ -135,7 +153,8 @@ def main():
     parser.add_argument("--reference", help="a Python with k2sm's reference stack")
     parser.add_argument("--current", help="a Python with k2sm's current stack")
     parser.add_argument("--models", nargs="+", default=MODELS, help="names from benchmarks/models.py")
-    parser.add_argument("--parts", nargs="+", default=["conversion", "overhead", "serving"])
+    parser.add_argument("--served", nargs="+", default=SERVED, help="the models of the serving part")
+    parser.add_argument("--parts", nargs="+", default=["conversion", "overhead", "start", "serving"])
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument(
         "--cache", type=Path, default=HERE.parent / ".envs" / "models", help="where the models are kept"
@@ -150,9 +169,12 @@ def main():
             table(["Stack", "Model", "Verified", "k2sm", "Fastest peer", "Speed", "Memory"], rows)
         if "overhead" in arguments.parts:
             table(["Stack", "What", "Cost"], (row for stack in stacks for row in stack.overhead_rows("vgg16")))
+        if "start" in arguments.parts:
+            rows = (row for stack in stacks for name in STARTED for row in stack.start_rows(name))
+            table(["Stack", "Model", "Export", "First answer", "Peak memory"], rows)
         if "serving" in arguments.parts:
-            rows = (row for stack in stacks for name in SERVED for row in stack.serving_rows(name))
-            table(["Stack", "Model", "Export", "First answer", "Steady", "Peak memory"], rows)
+            rows = (row for stack in stacks for row in stack.serving_rows(arguments.served))
+            table(["Stack", "Model", "Batch", "Fastest peer", "k2sm", "k2sm --fuse"], rows)
 
 
 if __name__ == "__main__":
