@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Mapping
+
 from k2sm.graph.capture import is_layer_output
 from k2sm.graph.frozen import FrozenGraph
 from k2sm.graph.nodes import (
@@ -28,6 +30,10 @@ def sort_nodes(graph: FrozenGraph) -> FrozenGraph:
     nodes = graph.nodes()
     if not any(node.op in ("Switch", "Enter") for node in nodes.values()):
         return graph
+    return graph.with_nodes(in_order(nodes))
+
+
+def in_order(nodes: Mapping[str, Node]) -> list[Node]:
     done: dict[str, Node] = {}
     pending = list(reversed(list(nodes)))
     while pending:
@@ -37,7 +43,7 @@ def sort_nodes(graph: FrozenGraph) -> FrozenGraph:
             pending += reversed(waiting)
         else:
             done.setdefault(pending[-1], nodes[pending.pop()])
-    return graph.with_nodes(done.values())
+    return list(done.values())
 
 
 def remove_dead_nodes(graph: FrozenGraph) -> FrozenGraph:

@@ -28,7 +28,7 @@ def inline_calls(graph: FrozenGraph, keep_xla: bool = False) -> FrozenGraph:
     while pending:
         node = pending.pop()
         if node.op in _CALLS and not (keep_xla and demands_xla(node)):
-            pending += reversed(_body(node, library[node.attr["f"].func.name], library))
+            pending += reversed(inlined_body(node, library[node.attr["f"].func.name], library))
         else:
             done.append(node)
         if len(done) + len(pending) > _MAX_NODES or len(node.name) > 10_000:
@@ -40,7 +40,8 @@ def demands_xla(node_or_function: Any) -> bool:
     return "_XlaMustCompile" in node_or_function.attr and node_or_function.attr["_XlaMustCompile"].b
 
 
-def _body(call: Node, function: Any, library: dict[str, Any]) -> list[Node]:
+def inlined_body(call: Node, function: Any, library: dict[str, Any]) -> list[Node]:
+    """The function's nodes under the call's name. The last gathers the results."""
     arguments = dict(zip((argument.name for argument in function.signature.input_arg), data_inputs(call)))
     waits_for = [reference for reference in call.input if reference[0] == "^"]
     inside = {node.name: node for node in function.node_def}

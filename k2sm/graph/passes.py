@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Callable, Iterable
+
 from k2sm.errors import ours
 from k2sm.graph.batch_norm import fold_into_kernels, split_fused_batch_norms
 from k2sm.graph.branches import pin_learning_phase, take_constant_branches
@@ -18,6 +20,7 @@ from k2sm.graph.frozen import FrozenGraph
 from k2sm.graph.inlining import inline_calls
 from k2sm.graph.lowering import LOWERINGS
 from k2sm.graph.padding import fold_padding
+from k2sm.graph.recurrent.running import tighten_recurrences
 
 PASSES = (
     sort_nodes,
@@ -36,11 +39,16 @@ PASSES = (
     remove_dead_nodes,  # a dead reader would make a kernel look shared
     fold_into_kernels,
     remove_dead_nodes,
+    tighten_recurrences,
 )
 
 
 def optimise(graph: FrozenGraph) -> FrozenGraph:
-    for graph_pass in PASSES:
+    return run_passes(graph, PASSES)
+
+
+def run_passes(graph: FrozenGraph, passes: Iterable[Callable[[FrozenGraph], FrozenGraph]]) -> FrozenGraph:
+    for graph_pass in passes:
         with ours(f"the pass {graph_pass.__name__}"):
             graph = graph_pass(graph)
     return graph
