@@ -1,0 +1,15 @@
+"""The passes of --fuse. TensorFlow's own runtimes run what they write, and other converters may not."""
+
+from __future__ import annotations
+
+from k2sm.graph.frozen import FrozenGraph
+from k2sm.graph.fusing_dense import flatten_projections, simplify_layer_norms
+from k2sm.graph.fusing_recurrent import fuse_recurrences
+from k2sm.graph.passes import run_passes
+
+FUSIONS = (fuse_recurrences, simplify_layer_norms, flatten_projections)
+
+
+def fuse(graph: FrozenGraph) -> FrozenGraph:
+    """Call it after `optimise`, and before quantising, which hides the weights."""
+    return run_passes(graph, FUSIONS)

@@ -1,0 +1,141 @@
+import importlib
+
+import pytest
+import tensorflow as tf
+from graph_support import frozen, ops_after
+
+import k2sm
+from k2sm import stack
+from k2sm.graph.capture import is_layer_output
+from k2sm.graph.fusing import fuse
+from k2sm.graph.passes import PASSES, optimise, run_passes
+from k2sm.graph.recurrent.running import tighten_recurrences
+
+KERASES = ["keras", "tensorflow.keras"] if stack.is_reference_stack() else ["tf_keras", "keras"]
+LOOPS = {"Enter", "While", "StatelessWhile"}
+UNITS = 4
+backend = importlib.import_module("tensorflow.keras" if stack.is_reference_stack() else "tf_keras").backend
+
+
+def lstm(weight, gate=tf.sigmoid, peephole=False):
+    kernel, recurrent, bias = weight(3, 4 * UNITS), weight(UNITS, 4 * UNITS), weight(4 * UNITS)
+
+    def step(x, states):
+        i, f, c, o = tf.split(tf.nn.bias_add(x @ kernel + states[0] @ recurrent, bias), 4, 1)
+        memory = gate(f + states[1] if peephole else f) * states[1] + gate(i) * tf.tanh(c)
+        output = gate(o) * tf.tanh(memory)
+        return output, [output, memory]
+
+    return step, 2
+
+
+def gru(weight, resets_after=True, rest=1.0):
+    kernel, recurrent, biases = weight(3, 3 * UNITS), weight(UNITS, 3 * UNITS), weight(2, 3 * UNITS)
+
+    def step(x, states):
+        (state,), (early, late) = states, tf.unstack(biases)
+        new, old = tf.split(x @ kernel + early, 3, 1), tf.split(state @ recurrent + late, 3, 1)
+        update, reset = tf.sigmoid(new[0] + old[0]), tf.sigmoid(new[1] + old[1])
+        recalled = reset * old[2] if resets_after else (reset * state) @ recurrent[:, 2 * UNITS :]
+        output = update * state + (rest - update) * tf.tanh(new[2] + recalled)
+        return output, [output]
+
+    return step, 1
+
+
+def untightened(graph):
+    return run_passes(graph, [one for one in PASSES if one is not tighten_recurrences])
+
+
+def looped(cell, is_masked=False, steps=5, **options):
+    """Keras's own loop around a cell, from states that are not zero, with every result read."""
+
+    def build(x, weight):
+        step, count = cell(weight)
+        states = [x[:, index] @ weight(3, UNITS) for index in range(count)]
+        mask = x[:, :, 0] > 0 if is_masked else None
+        return backend.rnn(step, x, states, mask=mask, **options)
+
+    return untightened(frozen(build, (8, steps, 3)))
+
+
+def hard_sigmoid(x):
+    return tf.clip_by_value(0.2 * x + 0.5, 0, 1)
+
+
+CELLS = {
+    "lstm": (lstm, "BlockLSTM"),
+    "lstm with hard gates": (lambda weight: lstm(weight, hard_sigmoid), "Unpack"),
+    "gru": (gru, "Unpack"),
+    "gru that resets first": (lambda weight: gru(weight, resets_after=False), "GRUBlockCell"),
+}
+WAYS = {
+    "plain": {"steps": None},
+    "masked": {"is_masked": True, "go_backwards": True},
+    "masked to zeros": {"is_masked": True, "zero_output_for_mask": True},
+}
+
+
+@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("name", CELLS)
+def test_a_loop_is_tightened_and_then_fused(name, way):
+    cell, fused_op = CELLS[name]
+    graph = looped(cell, **WAYS[way])
+
+    tightened = ops_after(graph, tighten_recurrences)
+    fused = ops_after(graph, tighten_recurrences, fuse)
+
+    assert not tightened["TensorListFromTensor"] + tightened["TensorArrayScatterV3"]
+    assert fused[fused_op] or (way == "plain" and name != "lstm")  # it stays inside the loop
+    assert any(fused[op] for op in LOOPS) == (way == "plain" and name != "lstm")
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: looped(lambda weight: lstm(weight, peephole=True)),
+        lambda: looped(lambda weight: gru(weight, rest=0.9)),
+        lambda: looped(lambda weight: lstm(weight, lambda x: tf.sigmoid(x[::-1]))),
+        lambda: looped(lambda weight: lstm(weight, tf.nn.softmax)),
+    ],
+)
+def test_a_cell_that_is_nearly_the_same_is_left_alone(build):
+    graph = build()
+    assert tighten_recurrences(graph) is graph
+    assert fuse(graph) is graph
+
+
+@pytest.mark.parametrize("name", KERASES)
+def test_keras_layers_are_recognised_and_can_still_be_located(tmp_path, monkeypatch, name):
+    keras = importlib.import_module(name)
+    layers, graphs = keras.layers, []
+    x = keras.Input((None, 3))
+    y = layers.LSTM(4, recurrent_activation="sigmoid", dropout=0.1, return_sequences=True, name="a")(
+        layers.Masking()(x)
+    )
+    y, state = layers.GRU(4, return_sequences=True, return_state=True, name="b")(y)
+    keras.Model(x, layers.SimpleRNN(4, name="c")(y, initial_state=[state])).save(str(tmp_path / "m.h5"))
+
+    def fused_too(graph):
+        graphs.extend([untightened(graph), fuse(optimise(graph))])
+        return graphs[-1]
+
+    monkeypatch.setattr("k2sm.jobs.exporting.optimise", fused_too)
+    report = k2sm.convert(tmp_path / "m.h5", tmp_path / "export", quick=True)
+
+    before, after = ({name for name in graph.nodes() if is_layer_output(name)} for graph in graphs)
+    loops = [node.name for node in graphs[1].graph_def.node if node.op in {*LOOPS, "BlockLSTM"}]
+    assert report["verification"]["passed"]
+    assert after == before >= {"a/layer_output"}
+    assert {name[0] for name in loops} == set("abc")
+    assert all("/fused/" in name for name in loops)
+
+
+def test_a_cell_that_runs_twice_keeps_one_set_of_weights():
+    def build(x, weight):
+        step, _ = gru(weight)
+        return [backend.rnn(step, one, [tf.zeros([2, UNITS])])[0] for one in (x, -x)]
+
+    graph = frozen(build, (2, 5, 3))
+    ops_after(graph, optimise)
+    assert sum(array.size for array in optimise(graph).weights.values() if array.shape[0] == 3) == 3 * 3 * UNITS
