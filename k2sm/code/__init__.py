@@ -4,10 +4,8 @@ from k2sm.code.errors import Untranslatable
 from k2sm.code.layers import check_code_layer, check_code_layers
 from k2sm.code.replacing import replacement_names
 from k2sm.code.translation import LambdaSpec, read_lambda
-from k2sm.meaning.catalogue import CODE_LAYERS
 
 __all__ = [
-    "CODE_LAYERS",
     "LambdaSpec",
     "Untranslatable",
     "check_code_layer",

@@ -40,6 +40,7 @@ class UserCode(Mapping[str, Any]):
     registered: set[str] = field(default_factory=set)
     clashes: dict[str, tuple[str, str]] = field(default_factory=dict)  # each with the two sources that define it
     kept: dict[str, set[int]] = field(default_factory=dict)  # of each file run in part, the top-level statements run
+    skips_actions: bool = False  # whether a statement was left out that is more than an import or a definition
 
     def __getitem__(self, name: str) -> Any:
         if name in self.clashes:

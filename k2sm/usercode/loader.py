@@ -58,6 +58,7 @@ def load_custom_objects(
         except (Exception, SystemExit) as error:
             raise _failure(error, name, loader) from error
         collector.add(name, module, loader.own_sources(module))
+    collector.user.skips_actions = any(one.skips_actions for one in loaders.values())
     return collector.with_registered(imports.registered)
 
 
@@ -111,6 +112,10 @@ class _Loader:
         self._builtins = {**_PYTHON_2, **vars(builtins), "__import__": self._import}
         self._adapted: set[type] = set()
         self._reads_value = False  # as in `shape[1].value`, which only TensorFlow 1's shapes have
+
+    @property
+    def skips_actions(self) -> bool:
+        return any(one.acts and one not in self._done for script in self._scripts.values() for one in script.statements)
 
     def own_sources(self, entry: ModuleType) -> dict[ModuleType, ast.Module]:
         """The modules that are the user's own code: the named one, those of its package, and those beside it."""

@@ -33,6 +33,11 @@ class Statement:
         return any(isinstance(node, ast.alias) and node.name == "*" for node in ast.walk(self.node))
 
     @property
+    def acts(self) -> bool:
+        """Whether it calls anything, which could change what the needed statements see."""
+        return any(isinstance(node, ast.Call) for node in _executed(self.node))
+
+    @property
     def trains(self) -> bool:
         calls = (node for node in _executed(self.node) if isinstance(node, ast.Call))
         return any(map(_is_training, calls))

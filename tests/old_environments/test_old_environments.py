@@ -78,6 +78,16 @@ def test_convert_with_custom_code(old, tmp_path):
     assert_close(served(report, [recorded["steps"]]), [recorded["expected"]])
 
 
+def test_a_script_that_imports_another_trains_in_neither(old, tmp_path):
+    training = "\nopen(__file__ + '.ran', 'w')\n"
+    (tmp_path / "network.py").write_text((old.folder / "old_layers.py").read_text() + training)
+    (tmp_path / "train.py").write_text("from network import Scale" + training)
+    code, report = converted(old, "with_custom_code.h5", tmp_path / "export", "--custom-objects", tmp_path / "train.py")
+    assert code == 0
+    assert "python" in report["verification"]["references"]
+    assert not list(tmp_path.glob("*.ran"))
+
+
 def test_a_disagreement_names_the_layer_and_publishes_nothing(old, tmp_path):
     planted = tmp_path / "planted.py"
     planted.write_text((old.folder / "old_layers.py").read_text() + "import sys\nFACTOR += 'k2sm' in sys.modules\n")

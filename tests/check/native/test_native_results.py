@@ -233,12 +233,26 @@ def test_custom_code_is_imported_plainly_if_it_can_be_and_reaches_no_later_model
 
     path = saved(keras.Sequential([Scale(input_shape=(3,))]), tmp_path / "model.h5")
     code = tmp_path / "layers.py"
-    plain = "import os; print('noise'); os.write(1, b'more')"
-    old = "from keras.initializations import get"
+    plain = "import os; FACTOR = len([print('noise'), os.write(1, b'more')])"
+    old = "from keras.initializations import get; FACTOR = 3 * callable(get)"
     for imports, factor, shared in ((plain, 2, 0), (old, 3, 1)):
-        code.write_text(CUSTOM.format(imports=imports, factor=factor))
+        code.write_text(CUSTOM.format(imports=imports, factor="FACTOR"))
         with native(path, custom_objects=[code]) as reference:
             assert_close(reference.run([normal(2, 3)]), [factor * normal(2, 3)])
             assert len(reference.shared) == shared
             child = reference._child
         assert child.process.poll() is not None
+
+
+def test_keras_runs_only_the_needed_statements_of_a_script_and_its_neighbours(keras, tmp_path):
+    class Scale(keras.layers.Layer):
+        pass
+
+    path = saved(keras.Sequential([Scale(input_shape=(3,))]), tmp_path / "model.h5")
+    training = "\nopen(__file__ + '.ran', 'w')\n"
+    (tmp_path / "settings.py").write_text("FACTOR = 4" + training)
+    (tmp_path / "train.py").write_text(CUSTOM.format(imports="import settings", factor="settings.FACTOR") + training)
+    with native(path, custom_objects=[tmp_path / "train.py"]) as reference:
+        assert_close(reference.run([normal(2, 3)]), [4 * normal(2, 3)])
+        assert reference.shared == ["k2sm chose which statements of the custom objects to run."]
+    assert not list(tmp_path.glob("*.ran"))

@@ -7,9 +7,10 @@ from typing import Any, Iterator, Mapping
 
 from k2sm.check.references.native import configs
 from k2sm.check.references.native.provider import TRANSLATED
-from k2sm.code import CODE_LAYERS, check_code_layer, replacement_names
+from k2sm.code import check_code_layer, replacement_names
 from k2sm.errors import K2smError
 from k2sm.meaning import gate
+from k2sm.meaning.catalogue import CODE_LAYERS
 from k2sm.source.architecture import parse_json
 from k2sm.source.description import Layer, Model, Origin
 

@@ -14,6 +14,7 @@ from k2sm.check.references.native.staging import StagedModel
 from k2sm.meaning.plan import Plan
 from k2sm.options import SharedOptions
 from k2sm.source.description import Layer, Model
+from k2sm.usercode.asking import names_asked_for
 from k2sm.writers import KERAS3, TF_KERAS
 
 # Modules that may hold a Keras, each with the major versions that will do.
@@ -37,6 +38,8 @@ class Order:
         model = plan.source.model
         self.user, self.era = plan.user, copy.deepcopy(plan.era)
         self.modules = [os.path.abspath(name) if os.path.isfile(name) else name for name in options.custom_objects]
+        self._kept = {file: sorted(places) for file, places in plan.user.kept.items()}
+        self._asked = names_asked_for(model) if self.modules else (set(), set())
         self.trust_code = options.trust_code
         self.family = plan.source.writer.family
         self.shapes = {call.layer.name: call.layer.config["shape"] for call in model.inputs}
@@ -68,7 +71,7 @@ class Order:
             configs.skip_initializers(config, self.user)
             staged.write_config(config)
             names = list(self.user), list(self.user.imported), list(self.user.named_in(config))
-            provider = Provider(self.era, self.trust_code, translated, *names, adapted_modules=[])
+            provider = Provider(self.era, self.trust_code, translated, *names, self._asked, adapted_modules=[])
             shared = self._shared(staged) + _supplied(translated)
             is_needed = translated or self.modules
             yield Attempt(self._use, self._load(staged, self.modules, provider if is_needed else None), shared)
@@ -89,6 +92,7 @@ class Order:
             "file": str(staged.file),
             "architecture": staged.architecture and str(staged.architecture),
             "modules": modules,
+            "kept": self._kept,
             "provider": provider and provider.for_script(),
             "inputs": list(self.shapes),
             "cuts": self.cuts,
@@ -96,7 +100,8 @@ class Order:
         }
 
     def _shared(self, staged: StagedModel) -> list[str]:
-        return ["k2sm parsed the YAML."] if staged.was_yaml else []
+        sliced = "k2sm chose which statements of the custom objects to run."
+        return ["k2sm parsed the YAML."] * staged.was_yaml + [sliced] * self.user.skips_actions
 
 
 def _supplied(translated: list[Layer | None]) -> list[str]:

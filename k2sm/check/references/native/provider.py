@@ -31,6 +31,7 @@ class Provider:
     own_names: list[str]  # those of `UserCode.objects`
     imported_names: list[str]  # those of `UserCode.imported`
     wanted: list[str]  # the config's spellings of the user's objects
+    asked: tuple[set[str], set[str]]  # what `names_asked_for` gives
     adapted_modules: list[str]  # the user's code, where k2sm's loader is to run it and not a plain import
 
     def for_script(self) -> dict[str, Any]:
@@ -71,7 +72,7 @@ class Provider:
             return create(**settings)
 
         _UNTIL_EXIT.enter_context(tf.variable_creator_scope(with_a_value))
-        return load_custom_objects(self.adapted_modules, self.era)
+        return load_custom_objects(self.adapted_modules, self.era, *self.asked)
 
     def _layer(self, keras: Any, user: UserCode, layer: Layer | None, settings: dict[str, Any]) -> Any:
         from k2sm.code.evaluate import build_code_layer  # it imports TensorFlow
@@ -80,7 +81,7 @@ class Provider:
             return _layer_around(keras, lambda inputs, **kwargs: leaves(inputs)[0], settings)
         kit = stack.kit_for(self.era.writer)
         built: Any = build_code_layer(layer, kit, self.era, user, self.trust_code, [], user.imported)
-        if layer.class_name != "Lambda":
+        if layer.kind != "Lambda":
             return _layer_around(keras, built, settings)
         return keras.layers.Lambda(built.function, mask=built.mask, **settings)
 

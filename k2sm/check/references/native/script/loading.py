@@ -1,26 +1,28 @@
 # mypy: allow-untyped-defs
 # ruff: noqa: UP010, UP020
-"""Import the user's code plainly, and have Keras load the file."""
+"""Gather the custom objects, and have Keras load the file."""
 
 from __future__ import absolute_import
 
-import importlib
 import io
-import os
 import pickle
 import sys
 import types
 
 import numpy as np
 
+from . import importing
 
-def custom_objects(keras, modules, provider):
+
+def custom_objects(keras, modules, kept, provider):
     """What the modules define or register. A provider is a pickled function, and has the last word."""
     if modules and keras.module.__name__ == "tf_keras":
         _stand_in_for_keras_2(keras.module)
+    if modules:
+        importing.run_only(kept)
     objects = {}
-    for name in modules:
-        objects.update((key, value) for key, value in vars(_imported(name)).items() if not key.startswith("__"))
+    for module in map(importing.imported, modules):
+        objects.update((key, value) for key, value in vars(module).items() if not key.startswith("__"))
     if provider is None:
         return objects
     name, folder = provider["package"]
@@ -35,29 +37,6 @@ def _stand_in_for_keras_2(tf_keras):
     for name in [name for name in sys.modules if (name + ".").startswith(("keras.", "tensorflow.keras."))]:
         del sys.modules[name]
     sys.modules["keras"] = sys.modules["tensorflow.keras"] = sys.modules["tensorflow"].keras = tf_keras
-
-
-def _imported(name):
-    """Import a file or a module as a script beside it would."""
-    if not isinstance(name, str):
-        name = name.encode(sys.getfilesystemencoding())
-    is_file = os.path.isfile(name)
-    folder = os.path.dirname(os.path.abspath(name)) if is_file else os.getcwd()
-    sys.path.insert(0, folder)
-    try:
-        return _run_file(name) if is_file else importlib.import_module(name)
-    finally:  # what Keras imports later must not come from there
-        sys.path[:] = [path for path in sys.path if path != folder] + [folder]
-
-
-def _run_file(name):
-    module = types.ModuleType(os.path.splitext(os.path.basename(name))[0])
-    module.__file__ = name
-    sys.modules[name if module.__name__ in sys.modules else module.__name__] = module
-    with open(name, "rb") as file:
-        code = compile(file.read(), name, "exec", 0, True)
-    exec(code, vars(module))
-    return module
 
 
 def load(keras, file, architecture, objects, runs_saved_code):

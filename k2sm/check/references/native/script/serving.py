@@ -98,10 +98,10 @@ class Server(object):
             gc.enable()
         return self.keras.description
 
-    def load(self, folder, file, architecture, modules, provider, runs_saved_code, inputs, cuts, stateful):
+    def load(self, folder, file, architecture, modules, kept, provider, runs_saved_code, inputs, cuts, stateful):
         self.model = None
         os.chdir(folder)  # the caller may have moved since this process started
-        objects = loading.custom_objects(self.keras, modules, provider)
+        objects = loading.custom_objects(self.keras, modules, kept, provider)
         model = loading.load(self.keras, file, architecture, objects, runs_saved_code)
         if cuts:
             model = network.cut(self.keras, model, cuts, inputs)
