@@ -37,8 +37,8 @@ class Side(Runnable):
                 node, port = nodes[node_name(reference)], port_of(reference)
             self._logits.append((node.op, tensor_name(node.input[0])) if node.op in _LOSSY_OPS else None)
 
-    def run(self, inputs: Sequence[np.ndarray], fetches: Sequence[str] | None = None) -> list[np.ndarray]:
-        return self.fetch(inputs, [end.tensor for end in self.signature.outputs] if fetches is None else fetches)
+    def run(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
+        return self.fetch(inputs, [end.tensor for end in self.signature.outputs])
 
     def fetch(
         self,

@@ -14,7 +14,7 @@ from k2sm.meaning.rules.rule import Departs, rule
 from k2sm.source import wiring
 from k2sm.stack.behaviours import BEHAVIOURS
 from k2sm.stack.patching import patch
-from support import IS_REFERENCE, KERASES, cli, contents, edit_config, fresh, layer_entry, normal, saved
+from support import IS_REFERENCE, KERASES, ROOT, cli, contents, fresh, normal, saved
 
 pytestmark = pytest.mark.usefixtures("real_keras")
 
@@ -132,11 +132,8 @@ def test_a_departure_excuses_its_own_layer_alone_and_nothing_against_python(mode
 
 
 def test_a_keras_that_cannot_load_the_file_is_a_gap_and_a_python_that_cannot_is_an_error(model, tmp_path):
-    def with_a_key_of_old_writers(config):
-        layer_entry(config, "last")["config"]["input_dtype"] = "float32"
-
-    path = edit_config(model, tmp_path / "odd.h5", with_a_key_of_old_writers)
-    k2sm.convert(path, tmp_path / "export")
+    path = ROOT / "tests/fixtures/keras-1.0.7-tf-0.12/merges/model.h5"  # no later Keras has its Merge layer
+    k2sm.convert(path, tmp_path / "export", verify=False)
     line = cli("verify", path, tmp_path / "export").out.splitlines()[0]
     assert "Not compared with Keras's own loader" in line
     assert "cannot load the file" in line
