@@ -70,10 +70,14 @@ def test_convert_with_a_lambda(old, tmp_path):
 
 
 def test_convert_with_custom_code(old, tmp_path):
-    options = ("--custom-objects", old.folder / "old_layers.py")
+    overwrites = f"open({str(tmp_path / 'witness')!r}, 'w').close()\n"
+    (tmp_path / "definitions.py").write_text((old.folder / "old_layers.py").read_text() + overwrites)
+    (tmp_path / "train.py").write_text("from definitions import Scale\n" + overwrites)
+    options = ("--custom-objects", tmp_path / "train.py")
     code, report = converted(old, "with_custom_code.h5", tmp_path / "export", *options)
     assert code == 0
     assert "python" in report["verification"]["references"]
+    assert not (tmp_path / "witness").exists()
     recorded = np.load(old.folder / "with_custom_code.npz")
     assert_close(served(report, [recorded["steps"]]), [recorded["expected"]])
 
