@@ -49,7 +49,9 @@ def run_apart(trial: Trial, stdin: int | None = None) -> Any:
     Whenever it makes progress, the trial calls `advance` with the extra CPU seconds that its next step may need.
     It must be picklable, and finds the descriptor `stdin` as its number 0.
     """
-    said = _forked(trial, stdin) if FORKS else _spawned(trial, stdin)
+    # From another thread, a fork hangs while the main one holds a session of TensorFlow 1.15.
+    may_fork = FORKS and threading.current_thread() is threading.main_thread()
+    said = _forked(trial, stdin) if may_fork else _spawned(trial, stdin)
     before, started, answer = said.partition(_STARTED)
     if not started:
         raise InternalError(RuntimeError(before.decode(errors="replace")[-400:]), "a child process")
