@@ -37,7 +37,7 @@ def prepare(source: Source, options: SharedOptions) -> Plan:
     chosen = [one for one in options.input_key if "_state_" not in one.rpartition("=")[0]][: len(names)]
     keys = signature_keys("input", names, [], chosen, [model.keys.get(call) for call in model.inputs])
     set_input_shapes(model, keys, options.input_shape, options.batch_size)
-    era = Era.of(source, Assumptions(options.assume, has_witness=bool(options.expected or options.python)))
+    era = Era.of(source, Assumptions(options.assume, bool(options.expected), bool(options.python)))
     user = (
         load_custom_objects(options.custom_objects, era, *names_asked_for(model))
         if options.custom_objects

@@ -46,6 +46,8 @@ QUESTIONS = {
     "deconvolution-size": Question("The unsaved output size of Keras 1's Deconvolution2D", ("inferred",)),
     "conv-lstm-strides": Question("The unsaved strides of Keras 1's ConvLSTM2D", ("1", "2", "3", "4")),
 }
+# The writer's environment knows these. Its loader reads any other from the same file, so its agreement shows nothing.
+_OF_THE_ENVIRONMENT = ("tensorflow", "data-format", "keras3-backend")
 
 
 @dataclass(frozen=True)
@@ -69,11 +71,12 @@ class Assumption:
 class Assumptions:
     """The user's answers, and those that had to be made up.
 
-    `has_witness` says that the export will be compared with the writer's own results, which settles a doubt too.
+    A comparison with recorded outputs (`has_expected`) settles a doubt too, and one with `--python` settles some.
     """
 
     given: Mapping[str, str] = field(default_factory=dict)
-    has_witness: bool = False
+    has_expected: bool = False
+    has_python: bool = False
     made: list[Assumption] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -92,11 +95,12 @@ class Assumptions:
 
     def doubt(self, name: str, choice: str, cause: str) -> str:
         """For a file that shows a sign against its plain reading: as `assume`, but refuse where nothing settles it."""
-        if name not in self.given and not self.has_witness:
+        python_knows = name in _OF_THE_ENVIRONMENT
+        if name not in self.given and not self.has_expected and not (self.has_python and python_knows):
             raise Unsettled(
                 cause,
                 f"Say which with --assume {name}={'|'.join(QUESTIONS[name].choices)}, or have k2sm compare with the "
-                "model's own results: --python PATH, or --inputs with --expected.",
+                f"model's own results: {'--python PATH, or ' if python_knows else ''}--inputs with --expected.",
             )
         return self.assume(name, choice, cause)
 

@@ -7,6 +7,7 @@ import pytest
 from meaning_support import converted, write_chain
 
 import k2sm
+from k2sm.meaning.assumptions import Assumptions, Unsettled
 from support import IS_REFERENCE, ROOT, fresh, saved, served
 
 CASES = ROOT / "tests" / "fixtures" / "doubts"
@@ -28,7 +29,7 @@ def recorded(case):
 
 @pytest.mark.parametrize(("case", "name", "right", "wrong"), DOUBTS)
 def test_a_doubt_is_refused_and_assume_settles_it(case, name, right, wrong, tmp_path):
-    with pytest.raises(k2sm.K2smError, match=f"--assume {name}=.*--python PATH"):
+    with pytest.raises(k2sm.K2smError, match=f"--assume {name}=.*--inputs with --expected"):
         convert(case, tmp_path)
     report = convert(case, tmp_path, assume={name: right})
     inputs, expected = (np.load(path) for path in recorded(case).values())
@@ -79,3 +80,11 @@ def test_a_bug_in_a_rule_is_ours(monkeypatch, keras, tmp_path):
     monkeypatch.setattr(kernels, "_wrapped", lambda layer: {}["oops"])
     with pytest.raises(k2sm.K2smError, match="Internal error in the rule channels_first: KeyError"):
         k2sm.convert(model)
+
+
+def test_the_writers_environment_settles_only_what_its_loader_can_know():
+    assumptions = Assumptions(has_python=True)
+    assert assumptions.doubt("tensorflow", "2", "Either.") == "2"
+    with pytest.raises(Unsettled) as refusal:
+        assumptions.doubt("loop-variable", "last", "Either.")
+    assert "--python" not in refusal.value.remedy
