@@ -38,6 +38,7 @@ def convert(
     format: str = "saved-model",
     as_text: bool = False,
     keep_variables: bool = False,
+    fuse: bool = False,
     quantize: str | None = None,
     force: bool = False,
     model_version: int | str | None = None,

@@ -84,6 +84,7 @@ class ConvertOptions(SharedOptions):
     format: str = "saved-model"
     as_text: bool = False
     keep_variables: bool = False
+    fuse: bool = False
     quantize: str | None = None
     model_version: int | str | None = None
     warmup: bool = False

@@ -101,10 +101,11 @@ def _unrounded(
     side: Side,
     sessions: contextlib.ExitStack,
 ) -> Side | None:
-    form = export.recorded.options.quantize if export.recorded else None
-    if not form:
+    made_with = export.recorded.options if export.recorded else None
+    if not made_with or not made_with.quantize:
         return None
-    graph = unrounded_graph(side.runner, form, reference.weights_before_quantizing(), judge.board)
+    exact = reference.weights_before_quantizing(made_with.fuse)
+    graph = unrounded_graph(side.runner, made_with.quantize, exact, judge.board)
     if graph is None:
         judge.board.findings.note(
             "The quantised weights could not be paired with the model's, so only their effect is judged."

@@ -79,7 +79,7 @@ class Reference(Runnable):
     writers_precision = "float32"  # the coarsest type that the model computes in where it was trained
     other_readings: Sequence[str] = ()  # the --assume options that would have it read the file otherwise
 
-    def weights_before_quantizing(self) -> dict[str, LazyArray]:
+    def weights_before_quantizing(self, is_fused: bool) -> dict[str, LazyArray]:
         """By their names in an export, if they are known."""
         return {}
 

@@ -138,6 +138,7 @@ _FORM = [
     ),
     _option("--as-text", "Write .pbtxt instead of .pb."),
     _option("--keep-variables", "Put the weights in variables/."),
+    _option("--fuse", "Use fused kernels, which TensorFlow runs and other converters may not."),
     _choice("--quantize", "Store weights in a half or a quarter of the size.", QUANTIZATIONS),
     _option("--force", "Replace another tool's export, or one that you added files to."),
 ]

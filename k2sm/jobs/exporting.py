@@ -21,6 +21,7 @@ from k2sm.export.warmup import write_warmup
 from k2sm.graph.capture import capture
 from k2sm.graph.compatibility import fits_1_15, graph_bytes, obstacles_anywhere, obstacles_on_1_15
 from k2sm.graph.frozen import FrozenGraph
+from k2sm.graph.fusing import fuse
 from k2sm.graph.image_input import add_image_signature
 from k2sm.graph.own_scaling import require_no_own_scaling
 from k2sm.graph.passes import optimise
@@ -140,6 +141,8 @@ def write_export(
 
 def _shaped(graph: FrozenGraph, captured: FrozenGraph, options: ConvertOptions) -> FrozenGraph:
     """Apply the passes that options ask for."""
+    if options.fuse:
+        graph = fuse(graph)
     if options.quantize:
         with ours("the pass quantize"):
             graph = quantize(graph, options.quantize)

@@ -20,6 +20,7 @@ from k2sm.errors import InternalError
 from k2sm.export.keys import Keys
 from k2sm.graph.capture import capture, endpoint_of, table_initializers
 from k2sm.graph.frozen import Endpoint, FrozenGraph, Signature
+from k2sm.graph.fusing import fuse
 from k2sm.graph.lowering import lower_grouped_convolution, lower_layer_norm, lower_nchw
 from k2sm.graph.passes import optimise
 from k2sm.options import DEFAULT_SIGNATURE
@@ -37,7 +38,10 @@ class TracedReference(Side, Reference):
     name = "k2sm"
     description = "k2sm's own build of the file"
 
-    def __init__(self, trace: Trace, keys: Keys) -> None:
+    def __init__(self, exported: Trace, keys: Keys) -> None:
+        self._exported = exported
+        trace = exported.retrace_plainly() if exported.retrace_plainly else exported
+
         def endpoints(keys: Sequence[str], tensors: Sequence[Any]) -> list[Endpoint]:
             return [endpoint_of(key, named.tensor) for key, named in zip(keys, tensors)]
 
@@ -104,8 +108,9 @@ class TracedReference(Side, Reference):
     def locator(self, candidate: Runnable, tolerance: Tolerance) -> Locator | None:
         return Locator(self.trace.layers, self, candidate, tolerance) if isinstance(candidate, Side) else None
 
-    def weights_before_quantizing(self) -> dict[str, LazyArray]:
-        return optimise(capture(self.trace, DEFAULT_SIGNATURE, *self._keys)).weights
+    def weights_before_quantizing(self, is_fused: bool) -> dict[str, LazyArray]:
+        graph = optimise(capture(self._exported, DEFAULT_SIGNATURE, *self._keys))
+        return (fuse(graph) if is_fused else graph).weights
 
     def close(self) -> None:
         self.runner.close()
