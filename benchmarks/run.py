@@ -1,6 +1,7 @@
 """Time k2sm and its peers in turn, as whole processes, and print the medians and their ratios as Markdown."""
 
 import argparse
+import contextlib
 import json
 import os
 import shutil
@@ -8,6 +9,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from pathlib import Path
 
@@ -15,20 +17,40 @@ HERE = Path(__file__).resolve().parent
 MODELS = ("mlp", "mobilenetv2", "resnet50", "vgg16", "bilstm", "transformer")
 SERVED = ("mlp", "lstm", "gru", "bilstm", "transformer", "unet", "mobilenetv2", "resnet50", "densenet121")
 STARTED = ("mobilenetv2", "resnet50")
+CHECKS = {"none": ["--no-verify"], "quick": ["--quick"], "default": []}
 BATCHES = (1, 32)
 PEERS = {"reference": ("recipe",), "current": ("keras3", "tf_keras")}
 IMPORTS = {"reference": "import tensorflow, keras", "current": "import tensorflow, tf_keras"}
 ENVIRONMENT = dict(os.environ, TF_CPP_MIN_LOG_LEVEL="3", CUDA_VISIBLE_DEVICES="-1", PYTHONPATH=str(HERE.parent))
 
 
+def resident_kib(root):
+    """Of a process and all that it started."""
+    family, pages = {root}, 0
+    for pid in sorted(int(name) for name in os.listdir("/proc") if name.isdigit() and int(name) >= root):
+        with contextlib.suppress(OSError):  # it has ended
+            status = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+            if pid == root or int(status[1]) in family:
+                family.add(pid)
+                pages += int(status[21])
+    return pages * os.sysconf("SC_PAGE_SIZE") // 1024
+
+
 def measure(*command):
-    """Return the seconds, the peak MiB and the output of one process, or None if it fails."""
-    start = time.perf_counter()
+    """Return the seconds, the peak MiB over all its processes and the output of one command, or None if it fails."""
+    start, samples, finished = time.perf_counter(), [], threading.Event()
+
+    def sample():
+        while not finished.wait(0.1):
+            samples.append(resident_kib(process.pid))
+
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, env=ENVIRONMENT) as process:
+        threading.Thread(target=sample, daemon=True).start()
         output = process.stdout.read()
         _, status, usage = os.wait4(process.pid, 0)
         process.returncode = status
-    return None if status else (time.perf_counter() - start, usage.ru_maxrss / 1024, output)
+    finished.set()
+    return None if status else (time.perf_counter() - start, max([usage.ru_maxrss, *samples]) / 1024, output)
 
 
 def required(*command):
@@ -37,6 +59,17 @@ def required(*command):
 
 def medians(runs):
     return [statistics.median(run[index] for run in runs) for index in (0, 1)]
+
+
+def compared(ours, peers):
+    cost = "{:.2f} s, {:,.0f} MiB".format
+    finished = {route: medians(runs) for route, runs in peers.items() if None not in runs}
+    if not finished:
+        return [cost(*medians(ours)), "all fail", "", ""]
+    route = min(finished, key=finished.get)
+    speed = statistics.median(theirs[0] / mine[0] for mine, theirs in zip(ours, peers[route]))
+    memory = medians(ours)[1] / finished[route][1]
+    return [cost(*medians(ours)), f"{cost(*finished[route])} ({route})", f"{speed:.1f}x", f"{memory:.2f}"]
 
 
 class Stack:
@@ -67,24 +100,18 @@ class Stack:
 
     def conversion_rows(self, name):
         path = self.model(name)
-        for options in (["--no-verify"], []):
-            ours, peers = [], {route: [] for route in PEERS[self.name]}
+        for checks in (["none"], ["quick", "default"]):
+            ours, peers = {check: [] for check in checks}, {route: [] for route in PEERS[self.name]}
             for _ in range(self.repeats):
-                ours.append(self.k2sm(path, *options))
-                verification = json.loads(ours[-1][2])["verification"]
+                for check, runs in ours.items():
+                    runs.append(self.k2sm(path, *CHECKS[check]))
+                verification = json.loads(ours[checks[-1]][-1][2])["verification"]
                 shapes = [json.dumps([batch["shapes"][0] for batch in verification["batches"]])] if verification else []
                 for route, runs in peers.items():
                     if None not in runs:  # a peer that cannot convert this model drops out
                         runs.append(self.peer(route, path, *shapes))
-            row = [self.name, name, "no" if options else "yes", "{:.2f} s, {:,.0f} MiB".format(*medians(ours))]
-            finished = {route: medians(runs) for route, runs in peers.items() if None not in runs}
-            if not finished:
-                yield [*row, "all fail", "", ""]
-                continue
-            route = min(finished, key=finished.get)
-            speed = statistics.median(theirs[0] / mine[0] for mine, theirs in zip(ours, peers[route]))
-            memory = medians(ours)[1] / finished[route][1]
-            yield [*row, "{:.2f} s, {:,.0f} MiB ({})".format(*finished[route], route), f"{speed:.1f}x", f"{memory:.2f}"]
+            for check, runs in ours.items():
+                yield [self.name, name, check, *compared(runs, peers)]
 
     def overhead_rows(self, name):
         path = self.model(name)
@@ -166,7 +193,7 @@ def main():
         ]
         if "conversion" in arguments.parts:
             rows = (row for stack in stacks for name in arguments.models for row in stack.conversion_rows(name))
-            table(["Stack", "Model", "Verified", "k2sm", "Fastest peer", "Speed", "Memory"], rows)
+            table(["Stack", "Model", "Check", "k2sm", "Fastest peer", "Speed", "Memory"], rows)
         if "overhead" in arguments.parts:
             table(["Stack", "What", "Cost"], (row for stack in stacks for row in stack.overhead_rows("vgg16")))
         if "start" in arguments.parts:
