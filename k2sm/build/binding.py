@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections import Counter, defaultdict
 from typing import Any, List, Tuple
 
@@ -10,9 +11,11 @@ from k2sm.arrays import LazyArray
 from k2sm.build.weights import Weight
 from k2sm.errors import K2smError
 from k2sm.names import ranked
+from k2sm.source.checkpoint_weights import VALUE
 from k2sm.source.description import Layer
-from k2sm.source.named_weights import BY_NAME
+from k2sm.source.pairing import BY_NAME, OR_IGNORE, Owner, pair
 from k2sm.source.tree_weights import numbered_names
+from k2sm.stack.making import dependency
 
 _SAME_LAYER = "Check that the architecture, the weights and any custom layer come from the same model."
 _ROLES = {"kernel", "recurrent_kernel", "bias", "gamma", "beta", "moving_mean", "moving_variance"}
@@ -21,8 +24,15 @@ Pairs = List[Tuple[Weight, LazyArray]]
 
 
 def bind(layer: Layer, built: Any) -> None:
-    if any(_path(array)[-2:-1] == ["vars"] for array in layer.weights):
-        pairs = _by_attribute(layer, built)
+    if layer.groups is not None:
+        pairs = _by_sublayer(layer, built, layer.groups)
+    elif any(array.name.endswith(VALUE) for array in layer.weights):
+        pairs = _by_dependency(layer, built)
+    elif any(_path(array)[-2:-1] == ["vars"] for array in layer.weights):
+        try:
+            pairs = _by_attribute(layer, built, numbers_stored=True)
+        except K2smError:
+            pairs = _by_attribute(layer, built, numbers_stored=False)
     else:
         pairs = _by_name(layer, _in_order(layer, _weights(built), layer.weights), _keras3_paths(built))
     for weight, array in pairs:
@@ -115,19 +125,77 @@ def _ranked_paths(names: list[str]) -> list[tuple[Any, ...]]:
     return keys
 
 
-def _by_attribute(layer: Layer, built: Any) -> Pairs:
+def _by_sublayer(layer: Layer, built: Any, groups: dict[str, list[LazyArray]]) -> Pairs:
+    """A subclassed model's .h5 file lists its layers in the order in which they became attributes."""
+    sublayers = [(one, _weights(one)) for one in built.layers if _weights(one)]
+    ours = [
+        Owner(one.name, [tuple(weight.shape.as_list()) for weight in weights], type(one).__name__)
+        for one, weights in sublayers
+    ]
+    saved = list(groups.values())
+    places, in_order = pair(ours, [Owner.saved(*group) for group in groups.items()], layer.ignores_unused)
+    if in_order:
+        raise K2smError(
+            f"By their order, the layers of '{layer.name}' get other weights than by the numbers in their names.",
+            "Make and assign its layers in the order of the code that saved the weights.",
+        )
+    is_renamed = len(ours) != len(saved) and any(one.name not in groups for one in ours)
+    if is_renamed or any(place != other for place, other in places.items()):
+        layer.departures.append(BY_NAME)
+    pairs = []
+    for place, (_, weights) in enumerate(sublayers):
+        pairs += _by_name(layer, _in_order(layer, weights, saved[places[place]]), _keras3_paths(built))
+    listed = {id(one) for one in (*(weight for weight, _ in pairs), *(array for group in saved for array in group))}
+    own_weights = [one for one in _weights(built) if id(one) not in listed]
+    return pairs + _in_order(layer, own_weights, [one for one in layer.weights if id(one) not in listed])
+
+
+def _by_dependency(layer: Layer, built: Any) -> Pairs:
+    pairs = []
+    for array in layer.weights:
+        found = functools.reduce(dependency, array.name[: -len(VALUE)].split("/"), built)
+        if isinstance(found, Weight):
+            pairs.append((found, array))
+        else:
+            _require_dispensable(layer, array)
+    return _complete(layer, built, pairs)
+
+
+def _by_attribute(layer: Layer, built: Any, numbers_stored: bool) -> Pairs:
+    """Releases differ in whether a list's member gets a number if it is stored under another path."""
     by_owner = defaultdict(list)
     for array in sorted(layer.weights, key=lambda array: (len(array.name), array.name)):
         by_owner[tuple(_path(array)[:-2])].append(array)
     pairs = []
-    for path, arrays in by_owner.items():
+    filled: set[int] = set()
+    stored: dict[int, tuple[str, ...]] = {}
+    for path in sorted(by_owner, key=lambda path: path.count("layers")):
         owner = built
-        for step in path:
-            owner = _member(owner, step)
-        if owner is None:
-            raise K2smError(f"Layer '{layer.name}' has no place for the weight '{arrays[0].name}'.", _SAME_LAYER)
-        if hasattr(owner, "trainable_weights"):  # and not, say, a seed generator
-            pairs += _in_order(layer, _stand_ins(stack.own_weights(owner)), arrays)
+        for depth, step in enumerate(path):
+            members = list(owner.values()) if isinstance(owner, dict) else owner
+            if isinstance(members, (list, tuple)) and not numbers_stored:
+                members = [one for one in members if stored.get(id(one), path[:depth]) == path[:depth]]
+            owner = _member(members, step)
+            if hasattr(owner, "trainable_weights"):
+                stored.setdefault(id(owner), path[:depth])
+        if owner is None or id(owner) in filled:  # Keras stores a layer once
+            _require_dispensable(layer, by_owner[path][0])
+        elif hasattr(owner, "trainable_weights"):  # and not, say, a seed generator
+            filled.add(id(owner))
+            pairs += _in_order(layer, _stand_ins(stack.own_weights(owner)), by_owner[path])
+    return _complete(layer, built, pairs)
+
+
+def _require_dispensable(layer: Layer, array: LazyArray) -> None:
+    """Leaving out what is stored by its number in a list would shift the weights of the others."""
+    cause = f"Layer '{layer.name}' has no place for the weight '{array.name}'."
+    if "layers" in _path(array) or not layer.made:
+        raise K2smError(cause, _SAME_LAYER)
+    if not layer.ignores_unused:
+        raise K2smError(cause, f"{_SAME_LAYER} {OR_IGNORE}")
+
+
+def _complete(layer: Layer, built: Any, pairs: Pairs) -> Pairs:
     bound = {id(weight) for weight, _ in pairs}
     for weight in _weights(built):
         if id(weight) not in bound:
@@ -136,9 +204,8 @@ def _by_attribute(layer: Layer, built: Any) -> Pairs:
 
 
 def _member(owner: Any, step: str) -> Any:
-    members = list(owner.values()) if isinstance(owner, dict) else owner
-    if isinstance(members, (list, tuple)):
-        return dict(zip(numbered_names(list(map(_saved_class, members))), members)).get(step)
+    if isinstance(owner, (list, tuple)):
+        return dict(zip(numbered_names(list(map(_saved_class, owner))), owner)).get(step)
     # Releases differ in which sublayers are private.
     spellings = (step, f"_{step}", step.lstrip("_"))
     return next((getattr(owner, name) for name in spellings if hasattr(owner, name)), None)

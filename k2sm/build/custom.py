@@ -24,6 +24,8 @@ _NO_EFFECT_AT_INFERENCE = re.compile(
 
 def make_custom(layer: Layer, inner: dict[str, Any], plan: Plan, trust_code: bool) -> Any:
     """`inner` holds the layers that its config lists, built by the writer's rules."""
+    if layer.made and layer.made.remake:
+        return layer.made.remake()
     cls, config = plan.user.layer(layer.registered_name, layer.class_name), copy.deepcopy(dict(layer.saved))
     objects = plan.user.named_in(config)
     for key, built in inner.items():

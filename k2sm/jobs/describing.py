@@ -1,4 +1,4 @@
-"""Describe a Keras file, and what converting it will need, without TensorFlow."""
+"""Describe a Keras file, and what converting it will need, without TensorFlow unless its architecture is code."""
 
 from __future__ import annotations
 
@@ -8,21 +8,21 @@ from typing import Any, Mapping
 
 from k2sm.code import read_lambda
 from k2sm.errors import K2smError
-from k2sm.jobs.preparing import missing_code
-from k2sm.meaning.assumptions import Assumptions
-from k2sm.meaning.era import Era
+from k2sm.jobs.preparing import era_of, missing_code, read
 from k2sm.meaning.gate import UserCode
 from k2sm.meaning.plan import make_plan
+from k2sm.options import SharedOptions
 from k2sm.source import wiring
 from k2sm.source.description import Layer, Source
-from k2sm.source.reader import WeightsOnly, read_source
+from k2sm.source.reader import WeightsOnly
 
 
 def describe_keras_file(
     path: Path, architecture: Path | None, files: ExitStack, assume: Mapping[str, str] | None = None
 ) -> dict[str, Any]:
+    options = SharedOptions(architecture=architecture, assume=assume or {})
     try:
-        source = read_source(path, architecture, files)
+        source = read(path, options, files)
     except WeightsOnly as error:
         layers = [{"name": name, "class": None, "parameters": count} for name, count in error.parameters.items()]
         return _report(error.writer, [], [], layers, needs=[_need(error)], rules=[], assumptions=[])
@@ -33,7 +33,7 @@ def describe_keras_file(
     ]
     outputs = [{"name": port.call.layer.name} for port in model.outputs]
     layers = [_layer(layer) for layer in model.layers]
-    return _report(str(source.writer), inputs, outputs, layers, **_outlook(source, assume or {}))
+    return _report(str(source.writer), inputs, outputs, layers, **_outlook(source, options))
 
 
 def _report(
@@ -72,17 +72,21 @@ def _layer(layer: Layer) -> dict[str, Any]:
     return entry
 
 
-def _outlook(source: Source, assume: Mapping[str, str]) -> dict[str, Any]:
+def _outlook(source: Source, options: SharedOptions) -> dict[str, Any]:
     """Take the steps that `convert` takes before it imports TensorFlow, and collect their refusals."""
-    refusals, rules, user = [], [], UserCode()
+    refusals, rules, user = [], [], source.builder.user if source.builder else UserCode()
     wiring.keep_needed(source.model)
-    era = Era.of(source, Assumptions(assume))
+    era = era_of(source, options)
     try:
         rules = make_plan(source, era, user).rules
     except K2smError as error:
         refusals.append(error)
     refusals += missing_code(source.model, user, checks_lambdas=True)
-    return {"needs": list(map(_need, refusals)), "rules": rules, "assumptions": list(map(str, era.assumptions.made))}
+    return {
+        "needs": list(map(_need, refusals)),
+        "rules": rules,
+        "assumptions": [*source.notes, *map(str, era.assumptions.made)],
+    }
 
 
 def _need(error: K2smError) -> dict[str, str]:

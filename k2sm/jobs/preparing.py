@@ -3,27 +3,59 @@
 from __future__ import annotations
 
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Iterator
 
+from k2sm import stack
 from k2sm.code import check_code_layers, read_lambda
 from k2sm.errors import K2smError
 from k2sm.export.keys import signature_keys
+from k2sm.jobs.making import made_by_code
 from k2sm.meaning.assumptions import Assumptions
 from k2sm.meaning.era import Era
 from k2sm.meaning.gate import UserCode
 from k2sm.meaning.origins import missing_names
 from k2sm.meaning.plan import Plan, make_plan, set_input_shapes
 from k2sm.options import SharedOptions
-from k2sm.source import wiring
+from k2sm.source import sniff, wiring
 from k2sm.source.description import Model, Origin, Source
-from k2sm.source.reader import read_source
+from k2sm.source.reader import describe, is_subclass
+from k2sm.source.stored import Stored, open_stored
 from k2sm.usercode.asking import names_asked_for
+from k2sm.usercode.builders import Recipe
 from k2sm.usercode.loader import load_custom_objects
 
 
 def read(path: Path, options: SharedOptions, files: ExitStack) -> Source:
-    return read_source(path, Path(options.architecture) if options.architecture else None, files)
+    """A checkpoint needs TensorFlow, and so does an architecture that is code."""
+    stored = _open_checkpoint(path) if sniff.kind_of(path) == sniff.CHECKPOINT else open_stored(path, files)
+    if options.architecture_code:
+        module, expression = options.architecture_code
+        recipe = Recipe([module, *(name for name in options.custom_objects if name != module)], expression)
+    elif options.custom_objects and not options.architecture and stored.tree and is_subclass(stored.config()):
+        recipe = Recipe(options.custom_objects, saved=stored.config(), trust_code=options.trust_code)
+    else:
+        architecture = Path(options.architecture) if options.architecture else None
+        return describe(stored, architecture, options.ignore_unused_weights)
+    return made_by_code(stored, recipe, options, _assumptions(options))
+
+
+def _open_checkpoint(prefix: Path) -> Stored:
+    stack.import_tensorflow()
+    from k2sm.build.checkpoints import open_checkpoint
+
+    return open_checkpoint(prefix)
+
+
+def _assumptions(options: SharedOptions) -> Assumptions:
+    return Assumptions(options.assume, bool(options.expected), bool(options.python))
+
+
+def era_of(source: Source, options: SharedOptions) -> Era:
+    if source.builder is None:
+        return Era.of(source, _assumptions(options))
+    return replace(Era.of(source, source.builder.era.assumptions), shown_tensorflow=None)
 
 
 def prepare(source: Source, options: SharedOptions) -> Plan:
@@ -37,13 +69,12 @@ def prepare(source: Source, options: SharedOptions) -> Plan:
     chosen = [one for one in options.input_key if "_state_" not in one.rpartition("=")[0]][: len(names)]
     keys = signature_keys("input", names, [], chosen, [model.keys.get(call) for call in model.inputs])
     set_input_shapes(model, keys, options.input_shape, options.batch_size)
-    era = Era.of(source, Assumptions(options.assume, bool(options.expected), bool(options.python)))
-    user = (
-        load_custom_objects(options.custom_objects, era, *names_asked_for(model))
-        if options.custom_objects
-        else UserCode()
-    )
+    era = era_of(source, options)
+    user = source.builder.user if source.builder else UserCode()
+    if options.custom_objects and not source.builder:
+        user = load_custom_objects(options.custom_objects, era, *names_asked_for(model))
     plan = make_plan(source, era, user)
+    plan.notes += source.notes
     for refusal in missing_code(model, user, checks_lambdas=not options.custom_objects and not options.trust_code):
         raise refusal
     return plan

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import contextlib
 import json
 from pathlib import Path
 from typing import Any
@@ -37,6 +38,16 @@ def read_architecture(path: Path) -> Any:
         error.file = str(path)
         raise
     return config
+
+
+def architectures_beside(weights: Path) -> list[Path]:
+    """The JSON and YAML files in the same folder that start as an architecture does."""
+    found = []
+    for path in sorted(weights.parent.iterdir()):
+        if path.suffix.lower() in (".json", ".yaml", ".yml") and path.is_file():
+            with contextlib.suppress(OSError), path.open("rb") as file:
+                found += [path] if b"class_name" in file.read(4096) else []
+    return found
 
 
 def parse_json(content: str | bytes) -> Any:

@@ -60,6 +60,18 @@ class Config(Dict[str, Any]):
         self.update(values)
 
 
+@dataclass(frozen=True)
+class Made:
+    """What is known of a layer that the user's builder made."""
+
+    shapes: list[tuple[int, ...]] | None  # of its weights, if it was built
+    learned: int  # how many of those train
+    remake: Callable[[], Any] | None  # gives the layer itself in the current graph, where no config describes it
+
+    def __deepcopy__(self, memo: Any) -> Made:
+        return self  # `remake` holds Keras's objects
+
+
 class Layer:
     """A layer, a nested model (`model` is set) or a Keras 3 operation.
 
@@ -85,6 +97,9 @@ class Layer:
         self.is_implied = False  # an input that the file does not list as a layer
         self.weights: list[LazyArray] = []
         self.renumbered_weights: list[LazyArray] | None = None  # where automatic names speak against the order
+        self.made: Made | None = None
+        self.groups: dict[str, list[LazyArray]] | None = None  # a subclassed model's weights in an .h5 file, by layer
+        self.ignores_unused = False  # a subclassed model's file may hold weights that it lacks
         self.assets: dict[str, bytes] = {}  # files that a `.keras` archive holds for it
 
         self.origin = Origin.KERAS
@@ -166,6 +181,8 @@ class Source:
     architecture_writer: Writer | None = None  # where the architecture is a file of its own that names one
     architecture_path: Path | None = None  # the JSON or YAML that was given, or that was found beside the weights
     notes: list[str] = field(default_factory=list)  # for the report
+    has_unused_weights: bool = False  # or may have, where only building shows it
+    builder: Any = None  # a build.builders.Builder, where the user's code made the model
 
 
 def is_keras_module(module: str) -> bool:

@@ -22,7 +22,7 @@ from k2sm.stack import isolation
 
 _SAVE_AGAIN = "Keras never writes such a file; save the model again with model.save()."
 _H5PY_ERRORS = (OSError, RuntimeError, KeyError, ValueError, TypeError, OverflowError)
-_KERAS_ATTRIBUTE = re.compile(rb"model_config|keras_version|backend|(layer|weight)_names\d*")
+_KERAS_ATTRIBUTE = re.compile(rb"name|model_config|keras_version|backend|(layer|weight)_names\d*")
 _CHUNK_BYTES = 2**20
 _SLOWEST_BYTES_PER_SECOND = 2**22  # at which HDF5 and h5py work through one structure
 
@@ -75,9 +75,13 @@ class Hdf5File:
                 _SAVE_AGAIN,
             )
         shape, dtype = dataset.shape, dataset.dtype.newbyteorder("=")
+        is_bfloat16 = dtype.kind == "V" and dtype.itemsize == 2  # HDF5 has no such type, so Keras stores two bytes
 
         def read(rows: slice | None = None) -> np.ndarray:
             with self._naming_damage():
+                if is_bfloat16:
+                    halves = np.asarray(self.root[name][() if rows is None else rows]).view("<u2")
+                    return np.asarray(halves.astype("u4") << np.uint32(16)).view("f4")
                 if rows is not None:
                     return self.root[name][rows].astype(dtype, copy=False)
                 if dtype.kind not in "biuf":
@@ -86,7 +90,15 @@ class Hdf5File:
                 h5py.h5d.open(self.root.id, name).read(h5py.h5s.ALL, h5py.h5s.ALL, array)
                 return array
 
-        return LazyArray(name.decode(), shape, dtype, read, read)
+        return LazyArray(name.decode(), shape, np.dtype("f4") if is_bfloat16 else dtype, read, read)
+
+    def layer_names(self) -> dict[str, str]:
+        """The names that Keras 3 records for a model, under an empty path, and for its top-level layers."""
+        owners = {"", *("/".join(path.split("/")[:2]) for path in self.arrays if path.startswith("layers/"))}
+        with self._naming_damage():
+            groups = {owner: self.root.get(f"{owner}/vars") for owner in owners}
+            held = {owner: group.attrs for owner, group in groups.items() if isinstance(group, h5py.Group)}
+            return {owner: text(attributes["name"]) for owner, attributes in held.items() if "name" in attributes}
 
 
 def _shared(file: Any, files: contextlib.ExitStack) -> SharedFile:

@@ -8,65 +8,83 @@ from typing import Any, Dict, Iterator, List
 
 from k2sm.arrays import LazyArray
 from k2sm.errors import K2smError
-from k2sm.names import ranked, split_number
+from k2sm.names import ranked
+from k2sm.source import pairing
 from k2sm.source.description import Layer, Model
 from k2sm.source.hdf5 import Hdf5File, name_list
-from k2sm.source.weight_counts import roles_fit, weight_counts
+from k2sm.source.pairing import BY_NAME, OR_IGNORE, SAME_MODEL, Owner, counts_of
+from k2sm.source.weight_counts import roles_fit
 
-SAME_MODEL = "Check that the weights and the architecture come from the same model."
-BY_NAME = "weights_by_name"  # a departure from Keras's loader, which goes by order
+_OWN_GROUP = "top_level_model_weights"
 
 Shares = Dict[Layer, List[LazyArray]]
 
 
 def read_groups(file: Hdf5File, root: Any) -> dict[str, list[LazyArray]]:
     """Return the weights of each top-level layer, under the names that Keras gave them."""
-    groups: dict[str, list[LazyArray]] = {}
-    for layer_name in name_list(root, "layer_names"):
-        group = root.get(layer_name)
-        if group is None:
-            raise K2smError(f"The weights of layer '{layer_name}' are missing.", "Save the model again.")
-        groups[layer_name] = []
-        for name in name_list(group, "weight_names"):
-            array = file.arrays.get(re.sub("/+", "/", f"{group.name}/{name}").lstrip("/"))
-            if array is None:
-                raise K2smError(f"The weight '{name}' of layer '{layer_name}' is missing.", "Save the model again.")
-            groups[layer_name].append(replace(array, name=name))
-    return groups
+    return {name: _read_group(file, root, name) for name in name_list(root, "layer_names")}
 
 
-def assign(model: Model, groups: dict[str, list[LazyArray]]) -> None:
+def read_own(file: Hdf5File, root: Any) -> list[LazyArray]:
+    """The weights that a subclassed model holds itself."""
+    return _read_group(file, root, _OWN_GROUP) if _OWN_GROUP in root else []
+
+
+def _read_group(file: Hdf5File, root: Any, layer_name: str) -> list[LazyArray]:
+    group, weights = root.get(layer_name), []
+    if group is None:
+        raise K2smError(f"The weights of layer '{layer_name}' are missing.", "Save the model again.")
+    for name in name_list(group, "weight_names"):
+        array = file.arrays.get(re.sub("/+", "/", f"{group.name}/{name}").lstrip("/"))
+        if array is None:
+            raise K2smError(f"The weight '{name}' of layer '{layer_name}' is missing.", "Save the model again.")
+        weights.append(replace(array, name=name))
+    return weights
+
+
+def assign(model: Model, groups: dict[str, list[LazyArray]], ignores_unused: bool = False) -> list[str]:
+    """Return the names of the layers whose weights are left over."""
     filled = {name: weights for name, weights in groups.items() if weights}
     by_name = {layer.name: layer for layer in model.layers}
     for name in set(groups) & set(by_name):
         by_name[name].is_operation = False
-    if set(filled) <= set(by_name) and set(by_name) - set(groups) <= _weightless_names(model):
+    is_all_named = set(by_name) - set(groups) <= _weightless_names(model)
+    unused = [name for name in filled if name not in by_name]
+    if any(layer.made for layer in model.layers) or (ignores_unused and not is_all_named):
+        owners, lists = pairing.owners_among(model.layers, list(filled)), list(filled.values())
+        saved = [Owner.saved(name, weights) for name, weights in filled.items()]
+        ours = list(map(Owner.of, owners))
+        return pairing.hand_out(owners, ours, saved, lambda layer, place: _give(layer, lists[place]), ignores_unused)
+    if is_all_named and (ignores_unused or not unused):
+        filled = {name: weights for name, weights in filled.items() if name in by_name}
         owners = [by_name[name] for name in filled]
         for layer, in_order in zip(owners, (one for one in model.layers if one.name in filled)):
             if layer is not in_order:
                 _note_departure(layer)
     else:
-        owners = _owners_in_order(model, list(filled))
+        owners, unused = _owners_in_order(model, list(filled)), []
     for layer, weights in zip(owners, filled.values()):
-        if list(_leaves(layer)) == [layer]:
-            layer.weights = weights
-        else:
-            _split(layer, weights)
+        _give(layer, weights)
+    return unused
+
+
+def _give(layer: Layer, weights: list[LazyArray]) -> None:
+    if list(_leaves(layer)) == [layer]:
+        layer.weights = weights
+    else:
+        _split(layer, weights)
 
 
 def _owners_in_order(model: Model, saved_names: list[str]) -> list[Layer]:
     """Keras goes by order, so an architecture from another run, with other automatic names, is fine."""
-    counts = {layer: {weight_counts(one) for one in _leaves(layer)} - {(0, 0)} for layer in model.layers}
-    owners = [layer for layer in model.layers if counts[layer]]
-    if len(owners) > len(saved_names):  # some layer of an unknown class has no weights, and its name tells which
-        stems = {split_number(name)[0] for name in saved_names}
-        owners = [layer for layer in owners if counts[layer] != {None} or split_number(layer.name)[0] in stems]
+    owners = pairing.owners_among(model.layers, saved_names)
     if len(owners) == len(saved_names):
         return owners
     strangers = [name for name in saved_names if name not in {layer.name for layer in model.layers}]
     if strangers:
-        raise K2smError(f"The file has weights for layer '{strangers[0]}', which the model lacks.", SAME_MODEL)
-    lacking = [layer.name for layer in model.layers if counts[layer] and layer.name not in saved_names]
+        cause = f"The file has weights for layer '{strangers[0]}', which the model lacks."
+        raise K2smError(cause, f"{SAME_MODEL} {OR_IGNORE}" if len(owners) < len(saved_names) else SAME_MODEL)
+    lacking = [layer.name for layer in owners if layer.name not in saved_names]
     raise K2smError(f"The file has no weights for layer '{(lacking or saved_names)[0]}'.", SAME_MODEL)
 
 
@@ -76,7 +94,7 @@ def _note_departure(layer: Layer) -> None:
 
 
 def _weightless_names(model: Model) -> set[str]:
-    return {layer.name for layer in model.layers if layer.is_operation or weight_counts(layer) == (0, 0)}
+    return {layer.name for layer in model.layers if layer.is_operation or counts_of(layer) == (0, 0)}
 
 
 def _leaves(layer: Layer) -> Iterator[Layer]:
@@ -101,7 +119,7 @@ def _split(nested: Layer, weights: list[LazyArray]) -> None:
     say which those were. So names decide where they can, and otherwise the order that Keras reads by.
     """
     trainable = dict(_leaves_with_trainable(nested, True))
-    candidates = [leaf for leaf in trainable if weight_counts(leaf) != (0, 0)]
+    candidates = [leaf for leaf in trainable if counts_of(leaf) != (0, 0)]
 
     def fitting(shares: Shares | None) -> Shares | None:
         return shares if shares and all(_fits(leaf, shares[leaf]) for leaf in shares) else None
@@ -109,14 +127,16 @@ def _split(nested: Layer, weights: list[LazyArray]) -> None:
     by_name = _by_name(list(trainable), weights)
     as_keras = fitting(_by_order(candidates, weights, trainable))
     # Names that contradict a layer's count stand last: the layer is then a user's own of that class name.
-    shares = fitting(by_name) or as_keras or fitting(_by_order(candidates, weights, None)) or by_name
+    by_number = fitting(_by_rank_of_number(candidates, weights))
+    in_order = as_keras or fitting(_by_order(candidates, weights, None))
+    shares = fitting(by_name) or in_order or by_number or by_name
     if shares is None:
         raise K2smError(
             f"The {len(weights)} weights of the nested model '{nested.name}' fit its layers neither by name "
             "nor by order.",
             SAME_MODEL,
         )
-    renumbered = None if shares is by_name else fitting(_by_rank_of_number(candidates, weights))
+    renumbered = None if shares is by_name else by_number
     for leaf, share in shares.items():
         leaf.weights = share
         if share and share != (as_keras or {}).get(leaf):
@@ -138,7 +158,9 @@ def _by_rank_of_number(leaves: list[Layer], weights: list[LazyArray]) -> Shares 
 
 
 def _fits(leaf: Layer, weights: list[LazyArray]) -> bool:
-    counts = weight_counts(leaf)
+    counts = counts_of(leaf)
+    if weights and leaf.made and leaf.made.shapes and not Owner.of(leaf).fits(Owner.saved("", weights)):
+        return False
     return (counts is None or sum(counts) == len(weights)) and roles_fit(leaf, weights)
 
 
@@ -177,7 +199,7 @@ def _by_order(leaves: list[Layer], weights: list[LazyArray], trainable: dict[Lay
     A frozen Dense and then a BatchNormalization save gamma, beta, kernel, bias, mean, variance. So `first` is
     [norm, norm], `last` is [dense, dense, norm, norm], and each weight goes to the layer at its place.
     """
-    known = {leaf: weight_counts(leaf) for leaf in leaves}
+    known = {leaf: counts_of(leaf) for leaf in leaves}
     counts = {leaf: count or (_count_by_scope(leaf, weights), 0) for leaf, count in known.items()}
     unknown = [leaf for leaf, count in known.items() if count is None]
     spare = len(weights) - sum(map(sum, counts.values()))

@@ -2,100 +2,105 @@
 
 from __future__ import annotations
 
+import shlex
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import Any, Sequence
 
-from k2sm.arrays import LazyArray
 from k2sm.errors import K2smError
-from k2sm.source import named_weights, sniff, tree_weights
-from k2sm.source.architecture import parse_json, read_architecture
+from k2sm.source import checkpoint_weights, named_weights, pairing, tree_weights
+from k2sm.source.architecture import architectures_beside, read_architecture
 from k2sm.source.description import ConfigError, Source
-from k2sm.source.hdf5 import Hdf5File, text
+from k2sm.source.stored import Stored, open_stored
 from k2sm.source.topology import read_model
 from k2sm.source.writer import identify
+
+_CODE_REMEDY = "name the function or class that makes the model, as in --architecture net.py:build"
 
 
 class WeightsOnly(K2smError):
     """A file from `save_weights`, with what can be said of it alone."""
 
-    def __init__(self, parameters: dict[str, int], version: str | None) -> None:
-        super().__init__(
-            "The file holds weights but no architecture.",
-            "Pass the output of model.to_json() or to_yaml() with --architecture, "
-            "or save the whole model with model.save().",
-        )
-        self.parameters = parameters
-        self.writer = version and f"keras {version}"
+    def __init__(self, stored: Stored, fitting: Sequence[Path], others: Sequence[Path]) -> None:
+        cause = "The file holds weights but no architecture."
+        remedy = f"Pass the output of model.to_json() or to_yaml() with --architecture, or {_CODE_REMEDY}."
+        if fitting:
+            cause += f" Several beside it fit: {_listed(fitting)}."
+            remedy = f"Choose one, as in --architecture {shlex.quote(str(fitting[0]))}, or {_CODE_REMEDY}."
+        elif others:
+            cause += f" Those beside it do not fit: {_listed(others)}."
+        super().__init__(cause, remedy)
+        self.parameters = {name: sum(one.size for one in weights) for name, weights in stored.by_owner().items()}
+        self.writer = stored.version and f"keras {stored.version}"
+
+
+def _listed(paths: Sequence[Path]) -> str:
+    return ", ".join(path.name for path in paths[:10]) + (" and more" if paths[10:] else "")
 
 
 def read_source(path: Path, architecture: Path | None = None, files: ExitStack | None = None) -> Source:
     """Read a model file, or a weights file with its architecture. Weights stay on disk until `files` closes."""
-    files = ExitStack() if files is None else files
-    kind = sniff.kind_of(path)
-    if kind not in sniff.KERAS_KINDS:
-        what = {sniff.SAVED_MODEL: "a SavedModel", sniff.GRAPH_DEF: "a GraphDef", sniff.FOLDER: "a folder"}[kind]
+    return describe(open_stored(path, ExitStack() if files is None else files), architecture)
+
+
+def describe(stored: Stored, architecture: Path | None, ignores_unused: bool = False) -> Source:
+    if architecture is None and stored.saved_config is None:
+        return _with_architecture_beside(stored)
+    config = read_architecture(architecture) if architecture else stored.config()
+    if not isinstance(config, dict):
+        raise ConfigError("it is not a Keras architecture")
+    if is_subclass(config):
         raise K2smError(
-            f"This is {what}, not a Keras file.",
-            "Give the .h5 or .keras file that model.save() wrote; `k2sm inspect` reads exports.",
+            f"The model is a subclass ({config['class_name']}), so its layers are in its code and not in the file.",
+            f"Pass that code with --custom-objects, or {_CODE_REMEDY}.",
         )
-    config = read_architecture(architecture) if architecture else None
-    if kind not in (sniff.HDF5, sniff.ARCHIVE):
-        raise K2smError(f"k2sm cannot read this kind of model ({kind}).", "Give the file that model.save() wrote.")
-    source = (_read_hdf5 if kind == sniff.HDF5 else _read_archive)(path, config, files)
-    source.architecture_path = architecture
-    if config and isinstance(config.get("keras_version"), str):
-        source.architecture_writer, _ = identify(config["keras_version"], source.writer.backend, config, [])
+    stated = {key: config[key] for key in ("keras_version", "backend") if isinstance(config.get(key), str)}
+    names = [weight.name for weights in (stored.groups or {}).values() for weight in weights]
+    version, backend = stored.version or stated.get("keras_version"), stored.backend or stated.get("backend")
+    writer, guesses = identify(version, backend, config, names)
+    source = Source(stored.path, writer, read_model(config, writer), config, guesses, architecture_path=architecture)
+    hand_out(stored, source, ignores_unused)
+    if architecture and "keras_version" in stated:
+        source.architecture_writer, _ = identify(stated["keras_version"], writer.backend, config, [])
     return source
 
 
-def _read_archive(path: Path, config: Any, files: ExitStack) -> Source:
-    from k2sm.source.archive import read_archive  # zipfile is slow to import
-
-    archive = read_archive(path, files)
-    config = config or archive.config
-    writer, guesses = identify(archive.keras_version, None, config, [])
-    model = read_model(config, writer)
-    tree_weights.assign(model, archive.arrays, archive.assets)
-    return Source(path, writer, model, config, guesses)
+def is_subclass(config: Any) -> bool:
+    """Whether a model's config holds the arguments of the user's class, and no layers."""
+    if not isinstance(config, dict) or not isinstance(config.get("config"), dict):
+        return False
+    name = config.get("class_name")
+    is_users = isinstance(name, str) and name not in ("Model", "Functional", "Sequential", "Pipeline")
+    return is_users and "input_layers" not in config["config"]
 
 
-def _read_hdf5(path: Path, config: Any, files: ExitStack) -> Source:
-    file = Hdf5File(path, path.stat().st_size, files)
-    attributes = file.root.attrs
-    root = file.root.get("model_weights", file.root)
-    is_named = "layer_names" in root.attrs or "layer_names0" in root.attrs
-    is_tree = any("vars/" in name for name in file.arrays)
-    if not is_named and not is_tree:
-        if "model_config" in attributes:
-            raise K2smError("The file has an architecture but no weights.", "Save the model again.")
-        raise K2smError("This HDF5 file was not written by Keras 1 or later.", "Give a file from model.save().")
-
-    def recorded(key: str) -> str | None:
-        value = attributes.get(key, root.attrs.get(key, config.get(key) if isinstance(config, dict) else None))
-        return None if value is None else text(value)
-
-    groups = named_weights.read_groups(file, root) if is_named else {}
-    if config is None:
-        if "model_config" not in attributes:
-            raise WeightsOnly(_parameters(file, groups), recorded("keras_version"))
-        saved = attributes["model_config"]
-        config = parse_json(saved if isinstance(saved, (str, bytes)) else str(saved))
-    if not isinstance(config, dict):
-        raise ConfigError("it is not a Keras architecture")
-    names = [weight.name for weights in groups.values() for weight in weights]
-    writer, guesses = identify(recorded("keras_version"), recorded("backend"), config, names)
-    model = read_model(config, writer)
-    if is_named:
-        named_weights.assign(model, groups)
+def hand_out(stored: Stored, source: Source, ignores_unused: bool) -> None:
+    """Give each layer its weights, and note those that are left over."""
+    model = source.model
+    if stored.objects:
+        unused = checkpoint_weights.assign(model, stored.objects, ignores_unused)
+    elif stored.groups is not None:
+        unused = named_weights.assign(model, stored.groups, ignores_unused)
     else:
-        tree_weights.assign(model, file.arrays, {})
-    return Source(path, writer, model, config, guesses)
+        tree, unused = stored.tree, []
+        if ignores_unused:
+            tree, unused = tree_weights.without_unused(model, tree, stored.names)
+        tree_weights.assign(model, tree, stored.assets)
+    source.notes += pairing.unused_note(unused)
+    source.has_unused_weights = bool(unused)
 
 
-def _parameters(file: Hdf5File, groups: dict[str, list[LazyArray]]) -> dict[str, int]:
-    counts = {name: sum(weight.size for weight in weights) for name, weights in groups.items()}
-    for path, array in file.arrays.items() if not groups else []:
-        owner = path.rpartition("/vars/")[0]
-        counts[owner] = counts.get(owner, 0) + array.size
-    return counts
+def _with_architecture_beside(stored: Stored) -> Source:
+    candidates, fitting = architectures_beside(stored.path), {}
+    for path in candidates:
+        try:
+            source = describe(stored, path)
+        except K2smError:
+            continue
+        if all(map(pairing.has_plausible_weights, source.model.walk())):
+            fitting[path] = source
+    if len(fitting) != 1:
+        raise WeightsOnly(stored, list(fitting), candidates)
+    ((path, source),) = fitting.items()
+    source.notes.append(f"The architecture is {path.name}, the only one beside the weights that fits them.")
+    return source

@@ -5,6 +5,7 @@ from __future__ import annotations
 import codecs
 import re
 from pathlib import Path
+from typing import Any
 
 from k2sm.errors import K2smError
 from k2sm.source import limits
@@ -119,7 +120,7 @@ def shards_of(index: Path) -> list[Path]:
     with SharedFile(index) as file:
         content = parse_json(file.read())
     listed = content.get("weight_map") if isinstance(content, dict) else None
-    names = leaves(listed) if isinstance(listed, dict) else [None]
+    names: list[Any] = leaves(listed) if isinstance(listed, dict) else [None]
     if not all(isinstance(name, str) and re.fullmatch(r"[^/\\:\0]+", name) for name in names):
         raise K2smError("This index of shards names something other than files beside it.", "Save the weights again.")
     shards = [index.with_name(name) for name in sorted(set(names) - {"."})]

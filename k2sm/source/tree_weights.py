@@ -10,7 +10,7 @@ from typing import Sequence
 from k2sm.arrays import LazyArray
 from k2sm.errors import K2smError
 from k2sm.source.description import Layer, Model
-from k2sm.source.named_weights import SAME_MODEL
+from k2sm.source.pairing import BY_NAME, OR_IGNORE, SAME_MODEL, Owner, owners_among, pair
 from k2sm.source.weight_counts import weight_counts
 
 # tf.keras 2.12 and 2.13 reach the layers by this attribute, which lists each that has weights twice.
@@ -36,7 +36,7 @@ def _next_name(class_name: str, numbers: Counter[str]) -> str:
 
 
 def assign(model: Model, arrays: dict[str, LazyArray], assets: dict[str, bytes]) -> None:
-    kept = {_plain(path): array for path, array in arrays.items() if not _TRAINING_STATE.match(path)}
+    kept = model_arrays(arrays)
     counted_twice: set[str] = set()
     if any(path.startswith(_LAYERS_TWICE) for path in (*arrays, *assets)):
         parts = [path.split("/") for path in (*kept, *map(_plain, assets))]
@@ -55,6 +55,35 @@ def assign(model: Model, arrays: dict[str, LazyArray], assets: dict[str, bytes])
         owner, inside = _owner(_plain(path), owners)
         if owner:
             owner.assets[inside] = content
+
+
+def model_arrays(arrays: dict[str, LazyArray]) -> dict[str, LazyArray]:
+    return {_plain(path): array for path, array in arrays.items() if not _TRAINING_STATE.match(path)}
+
+
+def without_unused(
+    model: Model, arrays: dict[str, LazyArray], names: dict[str, str]
+) -> tuple[dict[str, LazyArray], list[str]]:
+    """Return the file as if the model's own layers had been saved alone, and the names of the others.
+
+    A path counts the layers of a class, so those after a dropped layer have moved.
+    """
+    saved = defaultdict(list)
+    for path, array in model_arrays(arrays).items():
+        saved["/".join(path.split("/")[:2])].append(replace(array, name=path))
+    paths = {layer: path for path, layer in _layers_by_path(model, "", set(), None).items()}
+    groups = [Owner.saved(names.get(path) or path.rpartition("/")[2], held) for path, held in saved.items()]
+    layers = owners_among([layer for layer in model.layers if layer in paths], [group.name for group in groups])
+    if len(layers) == len(groups):
+        return arrays, []
+    ours = [Owner.of(one) if names else Owner.of(one)._replace(name=paths[one].rpartition("/")[2]) for one in layers]
+    pairs, _ = pair(ours, groups, ignores_unused=True)
+    kept, starts = {}, list(saved)
+    for place, other in pairs.items():
+        for one in layers[place].walk() if paths[layers[place]] != starts[other] else ():
+            one.departures.append(BY_NAME)
+        kept.update({paths[layers[place]] + one.name[len(starts[other]) :]: one for one in saved[starts[other]]})
+    return kept, [group.name for place, group in enumerate(groups) if place not in pairs.values()]
 
 
 def _plain(path: str) -> str:
@@ -115,4 +144,4 @@ def _owner(path: str, owners: dict[str, Layer]) -> tuple[Layer | None, str]:
             return layer, "/".join(parts[end:])
         if layer and _TRAINING_STATE.match(parts[end]):  # of a nested model that was compiled too
             return None, ""
-    raise K2smError(f"The file holds '{path}', which belongs to no layer of the model.", SAME_MODEL)
+    raise K2smError(f"The file holds '{path}', which belongs to no layer of the model.", f"{SAME_MODEL} {OR_IGNORE}")

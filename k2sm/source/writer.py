@@ -12,6 +12,13 @@ from k2sm.writers import KERAS1, KERAS3, STANDALONE, TF_KERAS, Writer
 _KERAS1_KEYS = {"output_dim", "nb_filter", "input_dtype"}
 
 
+class FromRelease(Writer):
+    """A writer that records no version, but whose format shows the earliest that it can be."""
+
+    def __str__(self) -> str:
+        return f"{self.family} {'.'.join(map(str, self.version))} or later"
+
+
 def identify(
     version: str | None, backend: str | None, config: Any, weight_names: Iterable[str]
 ) -> tuple[Writer, list[tuple[str, str, str]]]:

@@ -16,7 +16,7 @@ from native_support import native
 from k2sm.check.references.native import NativeKeras, Unavailable, child, reusing_children
 from k2sm.check.references.native.script import wire
 from k2sm.check.references.native.staging import GuardedModel, StagedModel
-from k2sm.options import SharedOptions
+from k2sm.source.reader import read_source
 from k2sm.source.shared_file import FileChanged
 from support import SAMPLES, python
 
@@ -90,7 +90,7 @@ def test_a_missing_interpreter_is_unavailable(tmp_path):
 def test_a_file_that_is_saved_again_after_the_guards_is_not_copied(tmp_path):
     path = Path(shutil.copy(MODEL, tmp_path))
     with contextlib.ExitStack() as files:
-        guarded = GuardedModel(path, SharedOptions(), files)
+        guarded = GuardedModel(path, read_source(path, None, files), files)
         path.write_bytes(MODEL.read_bytes() + b"more")
         with pytest.raises(FileChanged):
             StagedModel(guarded, tmp_path)

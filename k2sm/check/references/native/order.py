@@ -7,7 +7,7 @@ import os
 from dataclasses import dataclass
 from typing import Any, Iterator
 
-from k2sm.check.references.native import configs
+from k2sm.check.references.native import building, configs
 from k2sm.check.references.native.disarming import code_layers, disarm
 from k2sm.check.references.native.provider import Provider
 from k2sm.check.references.native.staging import StagedModel
@@ -37,7 +37,12 @@ class Order:
     def __init__(self, plan: Plan, options: SharedOptions) -> None:
         model = plan.source.model
         self.user, self.era = plan.user, copy.deepcopy(plan.era)
-        self.modules = [os.path.abspath(name) if os.path.isfile(name) else name for name in options.custom_objects]
+        builder = plan.source.builder
+        modules = builder.recipe.modules if builder else options.custom_objects
+        self.modules = [os.path.abspath(name) if os.path.isfile(name) else name for name in modules]
+        self._builder = builder and building.builder_for_script(plan)
+        self._maker = builder and building.Maker(builder.recipe, copy.deepcopy(builder.era))
+        self._ignores_unused = options.ignore_unused_weights and plan.source.has_unused_weights
         self._kept = {file: sorted(places) for file, places in plan.user.kept.items()}
         self._asked = names_asked_for(model) if self.modules else (set(), set())
         self.trust_code = options.trust_code
@@ -52,7 +57,8 @@ class Order:
 
     def attempt_there(self, staged: StagedModel) -> Iterator[Attempt]:
         """For --python: the file as it is, code included."""
-        staged.write_config(self._config(staged))
+        if not self._builder:
+            staged.write_config(self._config(staged))
         keras_2 = _TF_KERAS + _STANDALONE if self.family == TF_KERAS else _STANDALONE + _TF_KERAS
         packages = _KERAS_3 if self.family == KERAS3 else keras_2 + _KERAS_3
         load = self._load(staged, self.modules, provider=None)
@@ -60,6 +66,12 @@ class Order:
 
     def attempts_here(self, staged: StagedModel) -> Iterator[Attempt]:
         """For the installed Keras: the way that shares least with k2sm comes first."""
+        if self._builder:
+            if building.means_the_same_here(self._maker.era):
+                yield Attempt(self._use, self._load(staged, self.modules, None), self._shared(staged))
+            note = building.UNDER_WRITERS_NAMES.format(self.era.writer)
+            yield Attempt(self._use, self._load(staged, [], self._maker), [note])
+            return
         earlier = None
         for keeps_ops in (True, False):
             config = self._config(staged)
@@ -87,10 +99,14 @@ class Order:
             configs.set_input_shapes(config, self.shapes, self.family == KERAS3)
         return config
 
-    def _load(self, staged: StagedModel, modules: list[str], provider: Provider | None) -> dict[str, Any]:
+    def _load(
+        self, staged: StagedModel, modules: list[str], provider: Provider | building.Maker | None
+    ) -> dict[str, Any]:
         return {
             "file": str(staged.file),
             "architecture": staged.architecture and str(staged.architecture),
+            "builder": self._builder,
+            "by_name": self._ignores_unused and staged.file.name == "model.h5",
             "modules": modules,
             "kept": self._kept,
             "provider": provider and provider.for_script(),

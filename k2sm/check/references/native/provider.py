@@ -35,8 +35,7 @@ class Provider:
     adapted_modules: list[str]  # the user's code, where k2sm's loader is to run it and not a plain import
 
     def for_script(self) -> dict[str, Any]:
-        package = Path(__file__).parents[3]
-        return {"package": ["k2sm", str(package)], "pickle": np.frombuffer(pickle.dumps(self), np.uint8)}
+        return for_script(self)
 
     def __call__(self, keras: Any, namespace: dict[str, Any]) -> dict[str, Any]:
         """`namespace` holds what a plain import of the user's code gave."""
@@ -63,15 +62,7 @@ class Provider:
     def _adapted(self) -> UserCode:
         from k2sm.usercode.loader import load_custom_objects
 
-        tf = stack.import_tensorflow()
-
-        def with_a_value(create: Any, **settings: Any) -> Any:
-            """The loader's stand-ins for old functions make variables without one."""
-            if settings.get("initial_value") is None:
-                settings["initial_value"] = np.zeros(settings["shape"], tf.as_dtype(settings["dtype"]).name)
-            return create(**settings)
-
-        _UNTIL_EXIT.enter_context(tf.variable_creator_scope(with_a_value))
+        give_variables_values()
         return load_custom_objects(self.adapted_modules, self.era, *self.asked)
 
     def _layer(self, keras: Any, user: UserCode, layer: Layer | None, settings: dict[str, Any]) -> Any:
@@ -84,6 +75,23 @@ class Provider:
         if layer.kind != "Lambda":
             return _layer_around(keras, built, settings)
         return keras.layers.Lambda(built.function, mask=built.mask, **settings)
+
+
+def for_script(provider: object) -> dict[str, Any]:
+    package = Path(__file__).parents[3]
+    return {"package": ["k2sm", str(package)], "pickle": np.frombuffer(pickle.dumps(provider), np.uint8)}
+
+
+def give_variables_values() -> None:
+    """The loader's stand-ins for old functions make variables without one."""
+    tf = stack.import_tensorflow()
+
+    def with_a_value(create: Any, **settings: Any) -> Any:
+        if settings.get("initial_value") is None:
+            settings["initial_value"] = np.zeros(settings["shape"], tf.as_dtype(settings["dtype"]).name)
+        return create(**settings)
+
+    _UNTIL_EXIT.enter_context(tf.variable_creator_scope(with_a_value))
 
 
 def _layer_around(keras: Any, function: Any, settings: dict[str, Any]) -> Any:

@@ -73,7 +73,7 @@ class NativeKeras:
         guarded = None
         try:  # in this thread: the guards fork, which hangs in a thread beside one that has a TensorFlow session
             with _as_unavailable(self._remedy):
-                guarded = GuardedModel(path, options, self._files)
+                guarded = GuardedModel(path, plan.source, self._files)
                 if self._python is None:
                     require_inert(plan.source.config, plan.user, options.trust_code)
         except Unavailable as failure:

@@ -14,15 +14,14 @@ from typing import Any, Iterator
 
 import h5py
 
-from k2sm.check.references.native.failures import Unavailable
-from k2sm.options import SharedOptions
 from k2sm.source import sniff
 from k2sm.source.architecture import read_architecture
-from k2sm.source.archive import read_archive
-from k2sm.source.hdf5 import Hdf5File
+from k2sm.source.description import Source
 from k2sm.source.shared_file import SharedFile
+from k2sm.source.stored import open_stored
 
 _CONFIG = "config.json"
+_PREFIX = "checkpoint"
 _CHUNK_BYTES = 2**20
 
 
@@ -36,22 +35,26 @@ def _opened(path: Path) -> Iterator[Any]:
 class GuardedModel:
     """A model's files, held from when they pass the guards, so that they give no byte of a later save."""
 
-    def __init__(self, path: Path, options: SharedOptions, files: contextlib.ExitStack) -> None:
-        if options.architecture_code or not sniff.is_keras_file(path):
-            raise Unavailable(
-                "Keras's loader is given only a single .h5 or .keras file, with at most a JSON or YAML architecture.",
-                "Pass --expected with outputs recorded where the model was trained.",
-            )
-        self.weights = files.enter_context(SharedFile(path))
-        self.architecture = files.enter_context(SharedFile(options.architecture)) if options.architecture else None
-        self.is_archive = sniff.kind_of(path) == sniff.ARCHIVE
-        with contextlib.ExitStack() as briefly:
-            if self.is_archive:
-                read_archive(path, briefly)
-            else:
-                Hdf5File(self.weights, self.weights.size, briefly)
-        if options.architecture:
-            read_architecture(Path(options.architecture))
+    def __init__(self, path: Path, source: Source, files: contextlib.ExitStack) -> None:
+        self.kind, architecture = sniff.kind_of(path), source.architecture_path
+        self.has_config = source.builder is None
+        self.parts = {name: files.enter_context(SharedFile(one)) for name, one in _parts(path, self.kind).items()}
+        self.architecture = files.enter_context(SharedFile(architecture)) if architecture else None
+        if self.kind != sniff.CHECKPOINT:  # which only TensorFlow's own reader opens
+            with contextlib.ExitStack() as briefly:
+                open_stored(path, briefly)
+        if architecture:
+            read_architecture(architecture)
+
+
+def _parts(path: Path, kind: str) -> dict[str, Path]:
+    """A model's files, under the names of their copies."""
+    files = sniff.files_of(path)
+    if kind == sniff.UNZIPPED:
+        return {one.relative_to(path).as_posix(): one for one in files}
+    if kind == sniff.CHECKPOINT:
+        return {_PREFIX + one.suffix: one for one in files}
+    return {one.name if kind == sniff.SHARDS else "copy": one for one in files}
 
 
 def _copied(source: SharedFile, target: Path) -> Path:
@@ -61,17 +64,34 @@ def _copied(source: SharedFile, target: Path) -> Path:
     return target
 
 
+def _zip(parts: dict[str, SharedFile], target: Path) -> None:
+    with zipfile.ZipFile(target, "w") as archive:
+        for name, part in parts.items():
+            part.seek(0)
+            with archive.open(name, "w", force_zip64=True) as member:
+                shutil.copyfileobj(part, member, _CHUNK_BYTES)
+
+
 class StagedModel:
     """`file` and `architecture` are what Keras is given, once `write_config` has run."""
 
     def __init__(self, model: GuardedModel, folder: Path) -> None:
-        self._copy = _copied(model.weights, folder / "copy")
+        self._copy, self._is_archive = folder / "copy", model.kind in (sniff.ARCHIVE, sniff.UNZIPPED)
+        if model.kind == sniff.UNZIPPED:
+            _zip(model.parts, self._copy)
+        else:
+            for name, part in model.parts.items():
+                _copied(part, folder / name)
         self.architecture = _copied(model.architecture, folder / "architecture") if model.architecture else None
-        self._is_archive = model.is_archive
         self.was_yaml = False
-        self._config = self._saved_config()
+        self._config = self._saved_config() if model.has_config else ""
         if self._is_archive:
             self.file, self.architecture = folder / "model.keras", None
+            if not model.has_config:
+                self._repack(b"{}")
+            return
+        if model.kind != sniff.HDF5:
+            self.file = folder / (next(iter(model.parts)) if model.kind == sniff.SHARDS else _PREFIX)
             return
         with _opened(self._copy) as file:
             is_named = "model_weights" in file or any(key.startswith("layer_names") for key in file.attrs)

@@ -11,7 +11,7 @@ import types
 
 import numpy as np
 
-from . import importing
+from . import building, importing
 
 
 def custom_objects(keras, modules, kept, provider):
@@ -39,7 +39,7 @@ def _stand_in_for_keras_2(tf_keras):
     sys.modules["keras"] = sys.modules["tensorflow.keras"] = sys.modules["tensorflow"].keras = tf_keras
 
 
-def load(keras, file, architecture, objects, runs_saved_code):
+def load(keras, file, architecture, objects, runs_saved_code, weight_options):
     models = keras.module.models
     if runs_saved_code and not keras.is_keras3 and file.endswith(".h5"):
         # A Lambda is saved without its globals. These are the usual ones, and only the older loader hands them on.
@@ -53,5 +53,5 @@ def load(keras, file, architecture, objects, runs_saved_code):
         return models.load_model(file, custom_objects=objects, **options)
     with io.open(architecture, encoding="utf-8") as text:
         model = models.model_from_json(text.read(), custom_objects=objects)
-    model.load_weights(file)
+    building.load_weights(model, file, weight_options)
     return model

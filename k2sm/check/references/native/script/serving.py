@@ -11,7 +11,7 @@ import shutil
 import sys
 import threading
 
-from . import kerases, loading, network, wire
+from . import building, kerases, loading, network, wire
 from .running import LoadedModel
 
 if sys.version_info[0] == 2:
@@ -98,11 +98,31 @@ class Server(object):
             gc.enable()
         return self.keras.description
 
-    def load(self, folder, file, architecture, modules, kept, provider, runs_saved_code, inputs, cuts, stateful):
+    def load(
+        self,
+        folder,
+        file,
+        architecture,
+        builder,
+        by_name,
+        modules,
+        kept,
+        provider,
+        runs_saved_code,
+        inputs,
+        cuts,
+        stateful,
+    ):
         self.model = None
         os.chdir(folder)  # the caller may have moved since this process started
-        objects = loading.custom_objects(self.keras, modules, kept, provider)
-        model = loading.load(self.keras, file, architecture, objects, runs_saved_code)
+        options = {"by_name": True} if by_name else {}
+        if builder:
+            with building.only_building(self.keras):
+                model = building.made(self.keras, loading.custom_objects(self.keras, modules, kept, provider), builder)
+            model = building.with_weights(self.keras, model, builder, file, options)
+        else:
+            objects = loading.custom_objects(self.keras, modules, kept, provider)
+            model = loading.load(self.keras, file, architecture, objects, runs_saved_code, options)
         if cuts:
             model = network.cut(self.keras, model, cuts, inputs)
         self.model = LoadedModel(self.keras, model, inputs, stateful)

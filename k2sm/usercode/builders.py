@@ -1,0 +1,138 @@
+"""Run the user's code that makes a model: `net.py:build(classes=3)`, or the class that a .keras file names."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import copy
+import io
+import traceback
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Iterator, Sequence
+
+from k2sm import stack
+from k2sm.errors import K2smError, UsageError
+from k2sm.meaning.era import Era
+from k2sm.meaning.gate import UserCode, require_inert, texts_in
+from k2sm.stack.making import is_keras_own, making_models
+from k2sm.usercode.loader import load_custom_objects
+
+_EXAMPLE = "Write it as in net.py:build or 'net.py:build(classes=3)'."
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How to make a model: by `expression`, or else from the `saved` entry of a subclass."""
+
+    modules: Sequence[str]
+    expression: str = ""
+    saved: Any = None
+    trust_code: bool = False
+
+    @property
+    def name(self) -> str:
+        """The one name that it needs of the user's code."""
+        return _root(_parsed(self.expression)) if self.expression else str(self.saved["class_name"]).rpartition(">")[2]
+
+    def make(self, era: Era) -> tuple[Any, UserCode]:
+        """Run the code afresh, and return the model with it. Whatever it makes belongs to the current graph."""
+        kit = stack.kit_for(era.writer)
+        with making_models(kit, era.writer), contextlib.redirect_stdout(io.StringIO()):
+            user = load_custom_objects(self.modules, era, [self.name], texts_in(self.saved))
+            registered = {name: user[name] for name in user.registered}
+            with kit.keras.utils.custom_object_scope(registered), self._naming_failures():
+                return (self._evaluate if self.expression else self._from_config)(user, kit), user
+
+    def _from_config(self, user: UserCode, kit: stack.Kit) -> Any:
+        cls, config = user.layer(self.saved.get("registered_name"), self.name), copy.deepcopy(self.saved["config"])
+        if cls is None or not issubclass(cls, kit.keras.Model):
+            raise K2smError(
+                f"The model uses code that is not in the file: {self.name}.",
+                "Pass the Python file or module that defines this class with --custom-objects.",
+            )
+        require_inert(config, user, self.trust_code, self.name)
+        with kit.keras.utils.custom_object_scope(user.named_in(config)):
+            # Before TensorFlow 2, Keras's own from_config knows graphs of layers alone.
+            is_plain = kit.predates_tensorflow_2 and is_keras_own(cls.from_config)
+            return cls(**config) if is_plain else cls.from_config(config)
+
+    def _evaluate(self, user: UserCode, kit: stack.Kit) -> Any:
+        if self.name not in user and self.name not in user.imported:
+            raise UsageError(f"{self.modules[0]} defines no {self.name}.", "Check the name in --architecture.")
+        steps = [user[self.name] if self.name in user else user.imported[self.name]]
+        for node in _chain(_parsed(self.expression)):
+            steps.append(getattr(steps[-1], node.attr) if isinstance(node, ast.Attribute) else _call(steps[-1], node))
+        for _ in range(2):  # a class, and then an instance that makes the model when it is called
+            if callable(steps[-1]) and not isinstance(steps[-1], kit.keras.layers.Layer):
+                steps.append(steps[-1]())
+        if isinstance(steps[-1], kit.keras.Model):
+            return steps[-1]
+        # Code that wraps a model in a class of its own leaves it in an attribute.
+        held = [value for step in steps for value in getattr(step, "__dict__", {}).values()]
+        models = {id(one): one for one in held if isinstance(one, kit.keras.Model)}
+        if len(models) != 1:
+            raise K2smError(
+                f"{self.expression} gives {type(steps[-1]).__name__}, and not one Keras model.",
+                "Write a function that returns the model to convert, and name that in --architecture.",
+            )
+        return next(iter(models.values()))
+
+    @contextlib.contextmanager
+    def _naming_failures(self) -> Iterator[None]:
+        try:
+            yield
+        except (K2smError, MemoryError):
+            raise
+        except (Exception, SystemExit) as error:
+            frames = [(frame, line) for frame, line in traceback.walk_tb(error.__traceback__) if _is_users(frame)]
+            where = f" at {Path(frames[-1][0].f_code.co_filename).name}:{frames[-1][1]}" if frames else ""
+            detail = " ".join(str(error).split("Call arguments received")[0].split())[:500]
+            remedy = "Check that line; --debug shows the calls that lead to it."
+            raise K2smError(
+                f"Making the model with {self.name} fails{where}: {type(error).__name__}: {detail}",
+                remedy if frames else f"Give its arguments as literals: --architecture 'net.py:{self.name}(size=3)'.",
+            ) from error
+
+
+def _is_users(frame: Any) -> bool:
+    """The loader gives the user's modules an `import` of their own."""
+    return frame.f_builtins.get("__import__", __import__) is not __import__
+
+
+def _parsed(expression: str) -> ast.expr:
+    try:
+        tree: Any = ast.parse(expression, mode="eval")
+    except (SyntaxError, ValueError):
+        raise UsageError(f"--architecture cannot read {expression}.", _EXAMPLE) from None
+    for node in _chain(tree.body):
+        if isinstance(node, ast.Call):
+            _call(lambda *args, **kwargs: None, node)
+    return tree.body
+
+
+def _chain(node: ast.expr) -> list[Any]:
+    """The attributes and calls that follow the first name, in order."""
+    if isinstance(node, ast.Name):
+        return []
+    if not isinstance(node, (ast.Attribute, ast.Call)):
+        raise UsageError("--architecture takes a name, with attributes and calls after it.", _EXAMPLE)
+    return [*_chain(node.func if isinstance(node, ast.Call) else node.value), node]
+
+
+def _root(node: ast.expr) -> str:
+    while not isinstance(node, ast.Name):
+        node = node.func if isinstance(node, ast.Call) else node.value  # type: ignore[attr-defined]
+    return node.id
+
+
+def _call(function: Any, node: ast.Call) -> Any:
+    try:
+        args = [ast.literal_eval(one) for one in node.args]
+        kwargs = {str(one.arg): ast.literal_eval(one.value) for one in node.keywords}
+    except (ValueError, TypeError):
+        raise UsageError(
+            "The arguments in --architecture must be literals: numbers, quoted strings, lists and the like.",
+            "For any others, write a function that passes them, and name that.",
+        ) from None
+    return function(*args, **kwargs)
