@@ -17,11 +17,12 @@ from typing import IO, Iterator, NoReturn
 
 from k2sm.errors import K2smError
 from k2sm.report.failure import failure_report
-from k2sm.stack import signals, system
+from k2sm.stack import signals, system, tensorflow_api
 
 
 def main() -> NoReturn:
     gc.disable()
+    tensorflow_api.OWN_PROCESS.set()
     os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
     # oneDNN has kernels that a plain CPU build lacks, and rounds differently from one CPU to the next.
     os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"

@@ -13,7 +13,7 @@ WITHOUT_ONEDNN = {"TF_ENABLE_ONEDNN_OPTS": "0"}
 
 def may_use_onednn() -> bool:
     """Whether TensorFlow uses oneDNN in this process, or might once it is imported."""
-    if "tensorflow" not in sys.modules:
+    if not sys.modules.get("tensorflow"):
         return not WITHOUT_ONEDNN.items() <= os.environ.items() and not is_reference_stack()
     if is_reference_stack():
         return False

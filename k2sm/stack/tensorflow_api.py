@@ -12,6 +12,7 @@ from k2sm.stack.installed import is_reference_stack, release, require_supported_
 from k2sm.stack.patching import environment
 
 _KERAS_3_OPTIMIZERS = "keras.src.optimizers"
+OWN_PROCESS = threading.Event()  # set where every thread is k2sm's
 
 
 def import_tensorflow() -> Any:
@@ -28,7 +29,8 @@ def import_tensorflow() -> Any:
 def _may_put_off_keras() -> bool:
     """Only on the releases known to allow it, and only if no other thread could be importing Keras meanwhile."""
     is_first_import = "tensorflow" not in sys.modules and "keras" not in sys.modules
-    return is_first_import and (2, 16) <= release("tensorflow") <= (2, 22) and threading.active_count() == 1
+    is_alone = OWN_PROCESS.is_set() or threading.active_count() == 1
+    return is_first_import and is_alone and (2, 16) <= release("tensorflow") <= (2, 22)
 
 
 def op_definition(op: str) -> Any:

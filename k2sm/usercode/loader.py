@@ -41,7 +41,8 @@ def load_custom_objects(
     With `wanted`, only what those names need is run of the user's own files, and what defines a function or class
     among `possible`. Installed packages run whole.
     """
-    from k2sm.usercode.imports import EraImports  # it imports TensorFlow, which `source_file` must not
+    stack.import_tensorflow()  # only here: `source_file` must do without
+    from k2sm.usercode.imports import EraImports
 
     kit, wanted = stack.kit_for(era.writer), None if wanted is None else set(wanted)
     imports = EraImports(kit, era)

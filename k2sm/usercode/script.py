@@ -33,6 +33,11 @@ class Statement:
         return any(isinstance(node, ast.alias) and node.name == "*" for node in ast.walk(self.node))
 
     @property
+    def methods(self) -> set[str]:
+        members = self.node.body if isinstance(self.node, ast.ClassDef) else []
+        return {one.name for one in members if isinstance(one, ast.FunctionDef)}
+
+    @property
     def acts(self) -> bool:
         """Whether it calls anything, which could change what the needed statements see."""
         return any(isinstance(node, ast.Call) for node in _executed(self.node))
@@ -70,6 +75,7 @@ class Script:
         names, possible = set(names), set(possible)
         pending = [one for name in names for one in self._shaping.get(name, [])]
         pending += [one for one in self.statements if self._is_offered(one, names | possible)]
+        pending += [one for one in self.statements if names & one.methods]  # a Lambda may have been given one
         needed: set[Statement] = set()
         while pending:
             one = pending.pop()

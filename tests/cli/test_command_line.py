@@ -9,6 +9,7 @@ import sys
 import pytest
 
 from k2sm import api
+from k2sm.jobs import entries
 from support import ROOT, SAMPLES, cli, edit_config, edit_weight, python
 
 MODEL = SAMPLES / "shapes.h5"
@@ -21,7 +22,10 @@ main()
 
 
 def test_the_process_prints_one_json_object_and_nothing_else(tmp_path):
-    (tmp_path / "noisy.py").write_text("import os; print('noise'); os.write(1, b'noise'); os.write(2, b'noise')")
+    (tmp_path / "noisy.py").write_text(
+        "import os\ndef relu(x, noise=[print('noise'), os.write(1, b'noise'), os.write(2, b'noise')]):\n"
+        "    return (x + abs(x)) / 2"
+    )
     (tmp_path / ".keras").mkdir()
     (tmp_path / ".keras" / "keras.json").write_text(
         '{"backend": "theano", "floatx": "float16", "image_data_format": "channels_first"}'
@@ -115,7 +119,7 @@ def test_a_bad_file_in_a_folder_shows_in_the_exit_code(tmp_path):
 
 
 def test_an_internal_error_has_a_traceback_only_with_debug(monkeypatch):
-    monkeypatch.setattr(api, "describe_keras_file", lambda *arguments: 1 / 0)
+    monkeypatch.setattr(entries, "describe_keras_file", lambda *arguments: 1 / 0)
     plain, debug = cli("inspect", MODEL), cli("inspect", MODEL, "--debug")
     assert plain.code == debug.code == 3
     assert "Traceback" not in plain.err

@@ -126,7 +126,7 @@ def test_what_the_output_cannot_encode_is_spelled_out():
 
 def test_nothing_in_the_working_folder_runs_but_the_custom_objects(tmp_path):
     for name in ("pandas", "PIL", "jax", "pydot", "numpy", "click", "json", "typing", "__future__", "mine"):
-        (tmp_path / f"{name}.py").write_text(f"open('{name}.ran', 'w').close()")
+        (tmp_path / f"{name}.py").write_text(f"def linear(x, ran=open('{name}.ran', 'w').close()): return x")
     result = python("-m", "k2sm", "convert", MODEL, "export", "--quick", "--custom-objects", "mine", cwd=tmp_path)
     assert result.returncode == 0, result.stderr
     assert [path.name for path in tmp_path.glob("*.ran")] == ["mine.ran"]

@@ -73,17 +73,42 @@ def folded_time_distributed(kit: Kit) -> Any:
         """Runs all steps as one batch. Keras 3 would repeat the layer's nodes for each."""
 
         def call(self, inputs: Any, training: Any = None, mask: Any = None) -> Any:
-            given = {"training": training, "mask": None if mask is None else _folded(mask)}
-            wanted = kit.call_argument_names(self.layer)
-            outputs = self.layer.call(_folded(inputs), **{key: given[key] for key in given if key in wanted})
+            outputs = _call_inner(kit, self, _folded(inputs), training, None if mask is None else _folded(mask))
             rest = [size_of(outputs, axis) for axis in range(1, len(outputs.shape))]
             return tf.reshape(outputs, [sizes(inputs.shape)[0] or -1, size_of(inputs, 1), *rest])
 
     return FoldedTimeDistributed
 
 
+def stepwise_time_distributed(kit: Kit) -> Any:
+    class StepwiseTimeDistributed(kit.keras.layers.TimeDistributed):  # type: ignore[name-defined]
+        """Loops over an unknown number of steps. Keras 3 would take the batch size for it."""
+
+        def call(self, inputs: Any, training: Any = None, mask: Any = None) -> Any:
+            if sizes(inputs.shape)[1] is not None:
+                return super().call(inputs, training=training, mask=mask)
+
+            def step(index: Any) -> Any:
+                return _call_inner(kit, self, inputs[:, index], training, None if mask is None else mask[:, index])
+
+            form = tf.TensorSpec.from_tensor(step(0))
+            outputs = tf.map_fn(step, tf.range(tf.shape(inputs)[1]), fn_output_signature=form)
+            return tf.transpose(outputs, [1, 0, *range(2, len(outputs.shape))])
+
+    return StepwiseTimeDistributed
+
+
+def _call_inner(kit: Kit, wrapper: Any, inputs: Any, training: Any, mask: Any) -> Any:
+    given, wanted = {"training": training, "mask": mask}, kit.call_argument_names(wrapper.layer)
+    return wrapper.layer.call(inputs, **{key: given[key] for key in given if key in wanted})
+
+
 def _folded(sequences: Any) -> Any:
     return tf.reshape(sequences, [-1, *(size_of(sequences, axis) for axis in range(2, len(sequences.shape)))])
 
 
-LAYERS = {"AsSavedBidirectional": as_saved_bidirectional, "FoldedTimeDistributed": folded_time_distributed}
+LAYERS = {
+    "AsSavedBidirectional": as_saved_bidirectional,
+    "FoldedTimeDistributed": folded_time_distributed,
+    "StepwiseTimeDistributed": stepwise_time_distributed,
+}

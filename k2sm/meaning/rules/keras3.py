@@ -177,6 +177,7 @@ def steps_as_batch(layer: Layer, context: Context) -> bool:
 
     Other code, and batch statistics, may mix the rows of a batch.
     """
+    layer.stand_in = "StepwiseTimeDistributed"
     if context.may_train(layer) or any(one.origin in (Origin.CODE, Origin.USER) for one in layer.walk()):
         return False
     layer.shortcut = "FoldedTimeDistributed"
