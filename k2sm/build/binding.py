@@ -139,7 +139,8 @@ def _by_sublayer(layer: Layer, built: Any, groups: dict[str, list[LazyArray]]) -
             f"By their order, the layers of '{layer.name}' get other weights than by the numbers in their names.",
             "Make and assign its layers in the order of the code that saved the weights.",
         )
-    is_renamed = len(ours) != len(saved) and any(one.name not in groups for one in ours)
+    names = list(groups)  # Keras skips unused weights by names alone
+    is_renamed = layer.ignores_unused and any(ours[place].name != names[other] for place, other in places.items())
     if is_renamed or any(place != other for place, other in places.items()):
         layer.departures.append(BY_NAME)
     pairs = []
@@ -147,7 +148,13 @@ def _by_sublayer(layer: Layer, built: Any, groups: dict[str, list[LazyArray]]) -
         pairs += _by_name(layer, _in_order(layer, weights, saved[places[place]]), _keras3_paths(built))
     listed = {id(one) for one in (*(weight for weight, _ in pairs), *(array for group in saved for array in group))}
     own_weights = [one for one in _weights(built) if id(one) not in listed]
-    return pairs + _in_order(layer, own_weights, [one for one in layer.weights if id(one) not in listed])
+    own_arrays = [one for one in layer.weights if id(one) not in listed]
+    if own_weights and not own_arrays:
+        raise K2smError(
+            f"The file lacks '{own_weights[0].name}', which '{layer.name}' holds itself, outside its layers.",
+            "Older releases leave such weights out of an .h5 file. Convert a TensorFlow checkpoint of the model.",
+        )
+    return pairs + _in_order(layer, own_weights, own_arrays)
 
 
 def _by_dependency(layer: Layer, built: Any) -> Pairs:

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import threading
 import types
 from dataclasses import dataclass, field, replace
 from typing import Any, Iterator, Mapping, Sequence
@@ -16,6 +15,7 @@ from typing import Any, Iterator, Mapping, Sequence
 import tensorflow as tf
 
 from k2sm import stack
+from k2sm.build.trace import _ONE_BUILD
 from k2sm.build.weights import WeightFactory
 from k2sm.code.evaluate.lambda_layer import _cell as cell_of
 from k2sm.errors import K2smError
@@ -35,7 +35,6 @@ Shapes = Mapping[str, Sequence["int | None"]]
 
 _PLACE = "k2sm_place"  # in a layer's config, its place among `_layers_in` the model
 _REMADE = "k2sm>Remade"  # the name under which origins finds each layer that is not Keras's own
-_ONE_RUN = threading.Lock()
 
 
 @dataclass
@@ -61,7 +60,7 @@ class Builder:
     def describe(self, stored: Stored, shapes: Shapes, ignores_unused: bool) -> Source:
         kit, graph = self.kit, tf.Graph()
         making.unpatched_history(kit)
-        with _ONE_RUN, kit.building(self.era.floatx), graph.as_default():  # noqa: SIM117
+        with _ONE_BUILD, kit.building(self.era.floatx), graph.as_default():  # noqa: SIM117
             with tf.variable_creator_scope(WeightFactory(graph)):
                 # Rules do for Keras's own layers what Theano did. For the others, the second run may refuse.
                 made = self._run(replace(self.era, writer=replace(self.era.writer, backend="tensorflow")))

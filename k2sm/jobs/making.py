@@ -9,10 +9,14 @@ from k2sm.meaning.era import Era
 from k2sm.options import SharedOptions
 from k2sm.source.description import Source
 from k2sm.source.stored import Stored
-from k2sm.source.writer import FromRelease, identify
+from k2sm.source.writer import Unrecorded, identify
 from k2sm.usercode.builders import Recipe
 from k2sm.usercode.loader import source_file
 from k2sm.writers import KERAS1, KERAS3, TF_KERAS, Writer
+
+_LATE_TF_KERAS = Unrecorded(TF_KERAS, (2, 15), "tensorflow")
+_MIDDLE_TF_KERAS = Unrecorded(TF_KERAS, (2, 4), "tensorflow")
+_ANY_TF_KERAS = Writer(TF_KERAS, (), "tensorflow")  # code whose meaning depends on TensorFlow's version is a doubt
 
 
 def made_by_code(stored: Stored, recipe: Recipe, options: SharedOptions, assumptions: Assumptions) -> Source:
@@ -25,14 +29,20 @@ def made_by_code(stored: Stored, recipe: Recipe, options: SharedOptions, assumpt
 
     source = Builder(recipe, era).describe(stored, options.input_shape, options.ignore_unused_weights)
     source.guesses = guesses
+    text = "A checkpoint of this form may be from TensorFlow 1 or 2."
+    if writer is _ANY_TF_KERAS and assumptions.assume("tensorflow", "2", text) == "2":
+        source.writer, source.guesses = _MIDDLE_TF_KERAS, [_read_as(_MIDDLE_TF_KERAS)]
     return source
+
+
+def _read_as(writer: Writer) -> tuple[str, str, str]:
+    release = "{}.{}".format(*writer.version)
+    return "keras-version", "as-config", f"A checkpoint records no release; it is read as from TensorFlow {release}."
 
 
 def _writer_of(stored: Stored, recipe: Recipe) -> tuple[Writer, list[tuple[str, str, str]]]:
     if stored.objects:
-        return FromRelease(TF_KERAS, (2, 8), "tensorflow") if stored.is_recent else Writer(
-            TF_KERAS, (), "tensorflow"
-        ), []
+        return (_LATE_TF_KERAS, [_read_as(_LATE_TF_KERAS)]) if stored.is_recent else (_ANY_TF_KERAS, [])
     if stored.version:
         writer, guesses = identify(stored.version, stored.backend, {}, [])
         if writer.family != KERAS1:
@@ -42,10 +52,7 @@ def _writer_of(stored: Stored, recipe: Recipe) -> tuple[Writer, list[tuple[str, 
             "The weights are from Keras 1, whose layers k2sm cannot make from code.",
             "Call model.to_json() in that Keras, and pass the result with --architecture.",
         )
-    keras_3, keras_2 = (
-        Writer(KERAS3, (), "tensorflow", names_backend=False),
-        FromRelease(TF_KERAS, (2, 12), "tensorflow"),
-    )
+    keras_3, keras_2 = Writer(KERAS3, (), "tensorflow", names_backend=False), _LATE_TF_KERAS
     if stored.names:
         return keras_3, []
     is_keras_2 = any("_layer_checkpoint_dependencies" in path for path in stored.tree)

@@ -29,7 +29,7 @@ class Stored:
     names: dict[str, str] = field(default_factory=dict)  # of the layers in the tree, where Keras 3 records them
     assets: dict[str, bytes] = field(default_factory=dict)
     objects: SavedObject | None = None  # a checkpoint's
-    is_recent: bool = False  # whether the checkpoint has the form that TensorFlow writes from 2.8 on
+    is_recent: bool = False  # whether the checkpoint has the form of TensorFlow 2.15, and not that of 2.4
 
     def config(self) -> Any:
         is_text = isinstance(self.saved_config, (str, bytes))

@@ -12,11 +12,11 @@ from k2sm.writers import KERAS1, KERAS3, STANDALONE, TF_KERAS, Writer
 _KERAS1_KEYS = {"output_dim", "nb_filter", "input_dtype"}
 
 
-class FromRelease(Writer):
-    """A writer that records no version, but whose format shows the earliest that it can be."""
+class Unrecorded(Writer):
+    """A writer that records no version. `version` is the release that its file is read as."""
 
     def __str__(self) -> str:
-        return f"{self.family} {'.'.join(map(str, self.version))} or later"
+        return self.family
 
 
 def identify(

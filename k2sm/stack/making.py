@@ -24,7 +24,8 @@ OBJECT_GRAPH_KEY = "_CHECKPOINTABLE_OBJECT_GRAPH"
 
 _IDLE_METHODS = """compile evaluate evaluate_generator export fit fit_generator load_weights predict save save_weights
     set_weights summary train_on_batch _make_predict_function"""
-_IDLE_FUNCTIONS = ("get_file", "plot_model", "clear_session")
+_IDLE_FUNCTIONS = ("get_file", "plot_model", "clear_session", "set_global_policy")  # half precision runs as float32
+_PUBLIC_MODULES = ("utils", "backend", "mixed_precision")
 _MODULES_OF_FUNCTIONS = ("utils", "utils.data_utils", "utils.file_utils", "utils.vis_utils", "backend")
 
 
@@ -50,7 +51,10 @@ def making_models(kit: Kit, writer: Writer) -> Iterator[None]:
                 patch(undo, cls, name, lambda *args, **kwargs: _Idle())
             if "get_weights" in vars(cls):
                 patch(undo, cls, "get_weights", lambda layer: [np.zeros(tuple(one.shape)) for one in layer.weights])
-        for module in (keras.utils, keras.backend, *(_inner(kit, path) for path in _MODULES_OF_FUNCTIONS)):
+        for module in (
+            *(getattr(keras, name, None) for name in _PUBLIC_MODULES),
+            *(_inner(kit, path) for path in _MODULES_OF_FUNCTIONS),
+        ):
             for name in (name for name in _IDLE_FUNCTIONS if hasattr(module, name)):
                 patch(undo, module, name, lambda *args, **kwargs: "")
         for module in (keras.optimizers, _inner(kit, "optimizers")):
@@ -166,7 +170,7 @@ def reader_of(prefix: Path) -> Any:
 
 
 def parse_object_graph(content: bytes) -> tuple[list[Any], bool]:
-    """Return a checkpoint's objects, and whether they have the field that TensorFlow 2.8 added."""
+    """Return a checkpoint's objects, and whether they have a field that TensorFlow 2.4 does not write yet."""
     protos = importlib.import_module("tensorflow.core.protobuf.trackable_object_graph_pb2")
     graph = protos.TrackableObjectGraph.FromString(content)
     root = graph.nodes[0]

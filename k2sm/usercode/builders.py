@@ -89,6 +89,12 @@ class Recipe:
             where = f" at {Path(frames[-1][0].f_code.co_filename).name}:{frames[-1][1]}" if frames else ""
             detail = " ".join(str(error).split("Call arguments received")[0].split())[:500]
             remedy = "Check that line; --debug shows the calls that lead to it."
+            if "must feed a value for placeholder" in detail:
+                raise K2smError(
+                    f"The code uses the value of a weight{where}, as when a layer is called on a constant. "
+                    "Keras makes a constant of the result, and saves no weights for it.",
+                    "Move that step into the `call` of a layer of your own, and train again.",
+                ) from error
             raise K2smError(
                 f"Making the model with {self.name} fails{where}: {type(error).__name__}: {detail}",
                 remedy if frames else f"Give its arguments as literals: --architecture 'net.py:{self.name}(size=3)'.",

@@ -2,9 +2,11 @@
 
 import runpy
 import textwrap
+from pathlib import Path
 
 import numpy as np
 import pytest
+import tensorflow as tf
 
 import k2sm
 import support
@@ -182,6 +184,14 @@ def test_a_wrong_call_is_named(call, message, tmp_path):
 
     with pytest.raises(k2sm.K2smError, match=message):
         convert(tmp_path / "weights.h5", call)
+
+
+def test_a_checkpoint_may_hold_the_model_beside_a_counter(tmp_path):
+    model = code(tmp_path, SUBCLASS)["Net"]()
+    expected = trained(model, tmp_path / "weights.h5")
+    prefix = tf.train.Checkpoint(net=model).save(str(tmp_path / "ckpt"))
+
+    assert_serves(convert(Path(prefix), "Net", input_shape={"inputs": [None, 4]}), expected)
 
 
 def test_a_damaged_checkpoint_is_refused(tmp_path):

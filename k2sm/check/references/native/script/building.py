@@ -10,7 +10,7 @@ import sys
 
 _IDLE_METHODS = """compile evaluate evaluate_generator export fit fit_generator load_weights save save_weights summary
     train_on_batch _make_predict_function"""
-_IDLE_FUNCTIONS = ("get_file", "plot_model")
+_IDLE_FUNCTIONS = ("get_file", "plot_model", "set_global_policy")
 
 
 @contextlib.contextmanager
