@@ -17,7 +17,7 @@ import tensorflow as tf
 from k2sm import stack
 from k2sm.build.trace import _ONE_BUILD
 from k2sm.build.weights import WeightFactory
-from k2sm.code.evaluate.lambda_layer import _cell as cell_of
+from k2sm.code.evaluate.lambda_layer import cell_of
 from k2sm.errors import K2smError
 from k2sm.meaning import catalogue
 from k2sm.meaning.era import Era

@@ -114,8 +114,8 @@ _SHAPE = [
     ),
 ]
 _NAMES = [
-    _option("--input-key", "Key of an input; once for each, in the model's order.", "KEY", multiple=True),
-    _option("--output-key", "Key of an output; once for each, in the model's order.", "KEY", multiple=True),
+    _option("--input-key", "Key of an input: once for each in the model's order, or OLD=NEW.", "KEY", multiple=True),
+    _option("--output-key", "Key of an output, likewise.", "KEY", multiple=True),
     _option("--signature", "Name of the signature. Default: serving_default.", "NAME"),
     _option("--tags", "Tags of the MetaGraph. Default: serve.", "TAG,...", multiple=True, callback=_tags),
 ]

@@ -12,8 +12,6 @@ from k2sm.errors import K2smError
 from k2sm.source import limits
 from k2sm.source.description import ConfigError
 
-damaged_config = ConfigError
-
 
 def read_architecture(path: Path) -> Any:
     """Read what `model.to_json()` or `model.to_yaml()` gave."""

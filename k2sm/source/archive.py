@@ -14,7 +14,8 @@ from typing import Any, Iterator
 from k2sm.arrays import LazyArray
 from k2sm.errors import K2smError, about
 from k2sm.source import limits, sniff
-from k2sm.source.architecture import damaged_config, parse_json
+from k2sm.source.architecture import parse_json
+from k2sm.source.description import ConfigError
 from k2sm.source.hdf5 import Hdf5File
 from k2sm.source.shared_file import SharedFile
 
@@ -89,7 +90,7 @@ def _content(path: Path) -> bytes:
 
 def _version(metadata: Any) -> str | None:
     if not isinstance(metadata, dict) or not isinstance(metadata.get("keras_version"), (str, type(None))):
-        raise damaged_config("metadata.json names no Keras version")
+        raise ConfigError("metadata.json names no Keras version")
     return metadata.get("keras_version")
 
 

@@ -146,7 +146,7 @@ class LambdaBuilder:
         keras = self.dialect.kit.keras
         names = {"K": keras.backend, "keras": keras, "math": math, "np": np, "tf": tf}
         names.update(self.user.imported, **self.user.defined, __builtins__=builtins)
-        cells = tuple(map(_cell, saved.closure))
+        cells = tuple(map(cell_of, saved.closure))
         return types.FunctionType(marshal.loads(saved.data), names, None, saved.defaults, cells)
 
     def _autocast(self, inputs: Any) -> Any:
@@ -164,7 +164,7 @@ def _is_other_float(value: Any, dtype: str) -> bool:
     return tf.is_tensor(value) and value.dtype.is_floating and value.dtype.name != dtype
 
 
-def _cell(value: Any) -> Any:
+def cell_of(value: Any) -> Any:
     return (lambda: value).__closure__[0]  # type: ignore[index]
 
 
