@@ -4,6 +4,7 @@
 # make test-platforms    resolve the requirements for macOS, Windows and Linux on Arm
 # make test-pythons      install from the git URL on each Python from 3.7 to 3.13, and convert a sample
 # make test-consumers    take exports through TFLite, ONNX, OpenCV and TensorFlow's own loaders
+# make test-packages     convert models of keras_hub, transformers and other packages
 # make test-windows      test with Windows's own Python and TensorFlow, under Wine
 # make test-old-keras    test --python against environments of old Keras releases
 # make bench             time k2sm against its peers
@@ -21,8 +22,8 @@ DEMO_EXPORT = build/shapes_savedmodel
 
 MAKEFLAGS += --no-print-directory
 .PHONY: demo test lint bench run-demo run-tests
-.PHONY: test-tensorflows test-platforms test-pythons test-consumers test-windows test-old-keras
-.PRECIOUS: .envs/%/installed .envs/tensorflow-%/installed
+.PHONY: test-tensorflows test-platforms test-pythons test-consumers test-packages test-windows test-old-keras
+.PRECIOUS: .envs/%/installed .envs/keras-%-packages/installed .envs/tensorflow-%/installed
 # Installs share k2sm.egg-info.
 .NOTPARALLEL:
 
@@ -67,6 +68,10 @@ test-pythons:
 test-consumers: env-consumers
 	.envs/consumers/bin/python -m pytest -q tests/consumers $(PYTEST_ARGS)
 
+test-packages: env-keras-2-packages env-keras-3-packages
+	@.envs/current/bin/python tools/pytest_side_by_side.py .envs/keras-2-packages .envs/keras-3-packages -- \
+		-q tests/packages $(PYTEST_ARGS)
+
 test-windows:
 	tools/test_windows.sh
 
@@ -92,6 +97,11 @@ env-%: .envs/%/installed
 .envs/consumers/installed: .envs/current/installed
 	$(UV) venv --quiet --clear --python .envs/current/bin/python $(@D)
 	$(UV) pip install --quiet --python $(@D) --editable ".[test,consumers]"
+	@touch $@
+
+.envs/keras-%-packages/installed: .envs/current/installed tests/packages/keras-%.txt
+	$(UV) venv --quiet --clear --python "$$(tools/find_python.sh 3.11)" $(@D)
+	$(UV) pip install --quiet --compile-bytecode --python $(@D) --editable ".[test]" -r tests/packages/keras-$*.txt
 	@touch $@
 
 .envs/tensorflow-%/installed: .envs/current/installed tools/install_beside.sh

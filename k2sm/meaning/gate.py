@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from dataclasses import dataclass, field
 from typing import Any, Iterator, Mapping
@@ -107,11 +108,38 @@ def require_inert(config: Any, user: UserCode, trust_code: bool, owner: str | No
                 return check(value.get("inbound_nodes"), False)
             _require_inert_entry(value, user, is_users, trust_code, owner)
             is_replaced = is_replaced and not is_users
+        if isinstance(value, dict):
+            _require_no_other_file(value, user, trust_code, owner)
         for key, item in value.items() if isinstance(value, dict) else (("layers", one) for one in _items(value)):
             check(item, is_replaced and key in _HOLDS_LAYERS)
         return None
 
     check(config, is_replaced=owner is None)
+
+
+def _require_no_other_file(config: dict[str, Any], user: UserCode, trust_code: bool, owner: str | None) -> None:
+    """Some layers of well-known packages load what their config names."""
+    name = owner or str(config.get("name"))
+    if config.get("vocabulary_path") and _has_class_of("deepctr", user):
+        raise vocabulary_in_file(name, config["vocabulary_path"])
+    if "handle" not in config or not _has_class_of("tensorflow_hub", user):
+        return
+    handle = str(config["handle"])
+    if not trust_code:
+        raise K2smError(
+            f"Layer '{name}' loads the model at {handle}, and k2sm lets no model read a file by default.",
+            "If you trust both models, pass --trust-code.",
+        )
+    if "://" in handle or not os.path.isdir(handle):
+        raise K2smError(
+            f"Layer '{name}' loads {handle}, which is no folder on this machine, and k2sm downloads nothing.",
+            "Save the model in the SavedModel format, which includes that part, and convert the folder.",
+        )
+
+
+def _has_class_of(package: str, user: UserCode) -> bool:
+    classes = (base for one in user.objects.values() if isinstance(one, type) for base in one.__mro__)
+    return any(str(cls.__module__).partition(".")[0] == package for cls in classes)
 
 
 def _require_inert_entry(

@@ -8,6 +8,7 @@ from k2sm.errors import K2smError
 from k2sm.meaning import catalogue
 from k2sm.meaning.era import Era
 from k2sm.meaning.gate import UserCode, UserFunction, function_name
+from k2sm.meaning.providers import advice_for
 from k2sm.source.description import ACTIVATION_KEYS, Layer, Model, Origin, is_keras_module
 from k2sm.writers import KERAS3
 
@@ -105,15 +106,22 @@ def users_function(name: str, user: UserCode) -> Any:
 
 
 def missing_names(model: Model, user: UserCode) -> list[str]:
-    """The user's layers and functions that --custom-objects does not supply."""
-    missing = set()
+    """The user's layers and functions that --custom-objects does not supply. Those of a package are refused."""
+    missing, classes = set(), []
     for layer in model.walk():
         if layer.origin is Origin.USER and user.layer(layer.registered_name, layer.class_name) is None:
             _require_suppliable(layer, user)
             missing.add(layer.class_name)
+            classes.append((layer.class_name.rpartition(">")[2], layer.module))
         functions = [value for value in layer.config.values() if isinstance(value, UserFunction)]
         missing.update(one.name for one in functions if users_function(one.name, user) is None)
-    return sorted({name.rpartition(">")[2] for name in missing})
+    names, advice = sorted({name.rpartition(">")[2] for name in missing}), advice_for(classes)
+    if advice:
+        raise K2smError(
+            f"The model uses code that is not in the file: {', '.join(names)}.",
+            f"Pass the Python file or module that defines these names with --custom-objects. {advice}",
+        )
+    return names
 
 
 def _require_suppliable(layer: Layer, user: UserCode) -> None:
@@ -125,5 +133,8 @@ def _require_suppliable(layer: Layer, user: UserCode) -> None:
     if layer.class_name in catalogue.FOREIGN_LAYERS:
         raise K2smError(
             f"Layer '{layer.name}' is a {layer.class_name}, which loads code or another file.",
-            "Rebuild that part from Keras layers, or cut it off with --output-layer.",
+            "If you trust what it loads, `pip install tensorflow-hub`, and pass --custom-objects tensorflow_hub "
+            "with --trust-code."
+            if layer.class_name == "KerasLayer"
+            else "Rebuild that part from Keras layers, or cut it off with --output-layer.",
         )

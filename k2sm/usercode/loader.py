@@ -23,13 +23,18 @@ from k2sm import stack
 from k2sm.errors import K2smError
 from k2sm.meaning.era import Era
 from k2sm.meaning.gate import UserCode
+from k2sm.usercode.asking import classes_among
 from k2sm.usercode.definitions import Collector
+from k2sm.usercode.installed import add_plainly
 from k2sm.usercode.missing import missing_module
-from k2sm.usercode.reading import is_source, parse, source_file, spec_of
+from k2sm.usercode.packages import Package, add_classes
+from k2sm.usercode.reading import is_installed, is_source, parse, source_file, spec_of
 from k2sm.usercode.script import TRAINING_METHODS, Script, Statement
 
 __all__ = ["load_custom_objects", "source_file"]
 
+# Packages that others import, and that are written for an old Keras too.
+_ADD_ONS = ("keras_", "efficientnet", "classification_models")
 _PYTHON_2 = {"xrange": range, "unicode": str, "basestring": str, "long": int, "reduce": functools.reduce}
 
 
@@ -39,13 +44,15 @@ def load_custom_objects(
     """Run each file, notebook or module, and gather what a model may reach of it.
 
     With `wanted`, only what those names need is run of the user's own files, and what defines a function or class
-    among `possible`. Installed packages run whole.
+    among `possible`. Installed modules run whole. A package's submodules are searched for the classes that are asked.
     """
     stack.import_tensorflow()  # only here: `source_file` must do without
     from k2sm.usercode.imports import EraImports
+    from k2sm.usercode.pruning import freezable
 
     kit, wanted = stack.kit_for(era.writer), None if wanted is None else set(wanted)
-    imports = EraImports(kit, era)
+    imports, possible = EraImports(kit, era), set(possible)
+    classes = classes_among(wanted or (), possible)
     loaders: dict[Path, _Loader] = {}
     collector = Collector(imports.has_given)
     for name in names:
@@ -54,13 +61,20 @@ def load_custom_objects(
         loader = loaders.setdefault(folder, _Loader(imports, era, folder, asked, collector.user.kept))
         try:
             with _never_training(kit):
-                module = loader.run_once(spec_of(name)) if Path(name).is_file() else loader.load_own(name)
+                package = None if Path(name).is_file() else Package(name)
+                if package and add_plainly(package, kit, era, classes, {*(wanted or ()), *possible}, collector):
+                    continue
+                module = loader.load_own(name) if package else loader.run_once(spec_of(name))
                 loader.define(module, wanted or set())
+                collector.add(name, module, loader.own_sources(module))
+                if package:
+                    add_classes(package, module, classes, loader.load_own, collector, imports.registered)
         except (Exception, SystemExit) as error:
             raise _failure(error, name, loader) from error
-        collector.add(name, module, loader.own_sources(module))
     collector.user.skips_actions = any(one.skips_actions for one in loaders.values())
-    return collector.with_registered(imports.registered)
+    user = collector.with_registered(imports.registered)
+    user.objects = {name: freezable(value) for name, value in user.objects.items()}
+    return user
 
 
 class _Trains(Exception):
@@ -99,7 +113,7 @@ def _failure(error: BaseException, name: str, loader: _Loader) -> K2smError:
 
 
 class _Loader:
-    """Runs the user's modules: the named one, those beside it or in its package, and add-ons named `keras_*`."""
+    """Runs the user's modules: the named one, those beside it or in its package, and Keras's add-ons."""
 
     def __init__(self, imports: Any, era: Era, folder: Path, asked: set[str] | None, kept: dict[str, set[int]]) -> None:
         self.imports, self.era, self.asked, self.kept = imports, era, asked, kept
@@ -151,7 +165,7 @@ class _Loader:
         module.__file__ = file
         tree = self.trees[module] = parse(file)
         self._reads_value |= any(isinstance(node, ast.Attribute) and node.attr == "value" for node in ast.walk(tree))
-        if self.asked is None or _is_installed(file):
+        if self.asked is None or is_installed(file):
             with self._running(module):
                 exec(compile(tree, file, "exec", dont_inherit=True), vars(module))
             return module
@@ -217,7 +231,7 @@ class _Loader:
             adapters.adapt(cls, set(self.modules), self.era, self._reads_value)
 
     def _is_own(self, top: str) -> bool:
-        return top in self.modules or self._lies_beside(top) or top.startswith("keras_")
+        return top in self.modules or self._lies_beside(top) or top.startswith(_ADD_ONS)
 
     def _lies_beside(self, top: str) -> bool:
         beside, found = (PathFinder.find_spec(top, folders) for folders in (self.folders[:1], self.folders))
@@ -242,7 +256,7 @@ class _Loader:
             if module is None:
                 return builtins.__import__(name, globals, locals, fromlist, 0)
         except ModuleNotFoundError as error:
-            if has_fallback or error.name != top or importer is None or _is_installed(str(importer.__file__)):
+            if has_fallback or error.name != top or importer is None or is_installed(str(importer.__file__)):
                 raise
             return missing_module(name if fromlist else top)
         if "*" in fromlist and module in self._scripts:
@@ -253,10 +267,6 @@ class _Loader:
             if not hasattr(module, item) and PathFinder.find_spec(item, getattr(module, "__path__", [])):
                 setattr(module, item, self.load_own(f"{name}.{item}"))
         return module if fromlist else self.modules[top]
-
-
-def _is_installed(file: str) -> bool:
-    return not {"site-packages", "dist-packages"}.isdisjoint(Path(file).parts)
 
 
 def _catches_errors(tree: ast.Module, line: int) -> bool:

@@ -35,6 +35,10 @@ def is_source(spec: ModuleSpec) -> bool:
     return str(spec.origin).endswith(".py")
 
 
+def is_installed(file: str) -> bool:
+    return not {"site-packages", "dist-packages"}.isdisjoint(Path(file).parts)
+
+
 def parse(file: str) -> ast.Module:
     content = Path(file).read_bytes()
     if not file.endswith(".ipynb"):
