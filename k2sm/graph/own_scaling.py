@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from typing import Iterable, Mapping
 
 import numpy as np
 import tensorflow as tf
@@ -13,7 +12,7 @@ from k2sm.graph.branches import pin_learning_phase, take_constant_branches
 from k2sm.graph.cleanup import remove_dead_nodes, sort_nodes
 from k2sm.graph.frozen import Endpoint, FrozenGraph, Signature
 from k2sm.graph.inlining import inline_calls
-from k2sm.graph.nodes import Node, consumers, data_inputs, make_const, node_name, tensor_name
+from k2sm.graph.nodes import consumers, data_inputs, descendants, make_const, node_name, tensor_name
 from k2sm.graph.passes import optimise
 from k2sm.graph.session import open_session
 
@@ -66,8 +65,8 @@ def _front(graph: FrozenGraph) -> FrozenGraph:
     readers = consumers(nodes.values())
     stops = [name for name in weights if not _STATISTIC.search(name)]
     stops += [name for name, node in nodes.items() if _CONTROL_FLOW.fullmatch(node.op)]
-    from_image = _descendants(readers, [node_name(graph.signature.inputs[0].tensor)])
-    behind = from_image & _descendants(readers, stops)
+    from_image = descendants(readers, [node_name(graph.signature.inputs[0].tensor)])
+    behind = from_image & descendants(readers, stops)
     ends = [
         tensor_name(reference)
         for name, node in nodes.items()
@@ -80,16 +79,6 @@ def _front(graph: FrozenGraph) -> FrozenGraph:
     signatures = {"front": Signature(graph.signature.inputs, outputs)}
     front = graph.with_nodes(nodes.values(), weights=weights, signatures=signatures, initializers=[])
     return optimise(remove_dead_nodes(front))
-
-
-def _descendants(readers: Mapping[str, list[Node]], roots: Iterable[str]) -> set[str]:
-    found, pending = set(), list(roots)
-    while pending:
-        name = pending.pop()
-        if name not in found:
-            found.add(name)
-            pending += [reader.name for reader in readers[name]]
-    return found
 
 
 def _responses(front: FrozenGraph) -> list[list[np.ndarray]]:

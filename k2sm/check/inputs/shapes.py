@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from k2sm.arrays import element_count
 from k2sm.graph.frozen import FrozenGraph
-from k2sm.graph.nodes import SHAPES, Node, consumers, copy_of, node_name, shape_list, static_shape
+from k2sm.graph.nodes import SHAPES, Node, consumers, copy_of, descendants, node_name, shape_list, static_shape
 
 Shape = Sequence[int]
 
@@ -48,7 +48,7 @@ class ShapeProbe:
     def __init__(self, graph: FrozenGraph) -> None:
         self.graph = graph
         self._fits: dict[Any, Fit] = {}
-        self._computed = _descendants(graph)
+        self._computed = _batched_nodes(graph)
 
     def total_stride(self) -> int:
         """By how much the graph shrinks a dimension along its steepest path. Skip connections need multiples of it."""
@@ -103,13 +103,6 @@ def _is_emptied(inferred: list[Any], node: Node, port: int) -> bool:
     return 0 in inferred and 0 not in (static_shape(node, port) or [])
 
 
-def _descendants(graph: FrozenGraph) -> set[str]:
+def _batched_nodes(graph: FrozenGraph) -> set[str]:
     """The nodes that depend on an input, and so grow with the batch."""
-    readers = consumers(graph.graph_def.node)
-    found, pending = set(), [node_name(end.tensor) for end in graph.signature.inputs]
-    while pending:
-        name = pending.pop()
-        if name not in found:
-            found.add(name)
-            pending += [reader.name for reader in readers[name]]
-    return found
+    return descendants(consumers(graph.graph_def.node), [end.tensor for end in graph.signature.inputs])
