@@ -11,6 +11,7 @@ from k2sm.errors import UsageError
 from k2sm.jobs import entries
 from k2sm.jobs.folders import Progress
 from k2sm.jobs.isolation import run_job
+from k2sm.jobs.live import convert_model
 from k2sm.options import ConvertOptions, SharedOptions, VerifyOptions
 
 PathLike = Union[str, "os.PathLike[str]"]
@@ -20,7 +21,7 @@ _Options = TypeVar("_Options", bound=SharedOptions)
 
 
 def convert(
-    model: PathLike,
+    model: PathLike | Any,
     output: PathLike | None = None,
     *,
     architecture: PathLike | None = None,
@@ -55,10 +56,17 @@ def convert(
     verify: bool = True,
     progress: Progress | None = None,
 ) -> Report:
-    """Convert a Keras file, or each one in a folder. Raises MismatchError if the numbers differ."""
+    """Convert a Keras file or a folder of them, a SavedModel, or a live model. MismatchError: the numbers differ."""
     options = _options(ConvertOptions, locals())
-    show = progress or (lambda step, done, total: None)
-    return run_job(entries.convert, Path(model), Path(output) if output else None, options, progress=show)
+    destination = Path(output) if output else None
+
+    def show(step: str, done: int, total: int) -> None:
+        if progress:
+            progress(step, done, total)
+
+    if not isinstance(model, (str, os.PathLike)):
+        return convert_model(model, destination, options, show)
+    return run_job(entries.convert, Path(model), destination, options, progress=show)
 
 
 def inspect(path: PathLike, *, architecture: PathLike | None = None, assume: Mapping[str, str] | None = None) -> Report:
@@ -90,7 +98,7 @@ def verify(
     atol: float | None = None,
     seed: int = 0,
 ) -> Report:
-    """Compare an export with its Keras file or, given alone, with its replay record. See `report["passed"]`."""
+    """Compare an export with its model or, given alone, with its replay record. See `report["passed"]`."""
     options = _options(VerifyOptions, locals())
     model, export = (None, model) if export is None else (model, export)
     if export is None:

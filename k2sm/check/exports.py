@@ -9,6 +9,7 @@ from typing import Any, Sequence
 from k2sm.check.candidates.exports import choose, loadable_graph, open_graph, side_of
 from k2sm.check.candidates.unrounded import unrounded_graph
 from k2sm.check.inputs.user_samples import UserSamples
+from k2sm.check.joining import unchecked_note
 from k2sm.check.judge import Judge
 from k2sm.check.matching import CountMismatch, graph_def_outputs, in_order_of, require_open_state
 from k2sm.check.references.record import make_record
@@ -123,7 +124,7 @@ def check_files(findings: Findings, export: Export) -> None:
 def note_unchecked(findings: Findings, export: Export, checked: MetaGraph) -> None:
     for name in checked.graph.signatures:
         if name not in findings.signatures:
-            findings.note(f"The signature {name} was not compared; --signature chooses it.")
+            findings.note(unchecked_note(name))
     for meta_graph in export.meta_graphs:
         if meta_graph is not checked:
             findings.note(f"The MetaGraph {','.join(meta_graph.tags)} was not compared; --tags chooses it.")

@@ -38,7 +38,12 @@ def replay(export: Export, options: VerifyOptions) -> VerificationReport:
         raise UsageError("Without MODEL, --inputs needs --expected: there is nothing else to compare with.")
     if options.python:
         raise UsageError("--python needs MODEL, the file that this Python is to load.")
-    meta_graph, name = choose(export, options.tags, options.signature)
+    first = recorded.signatures[0] if recorded and recorded.signatures else None
+    meta_graph, name = choose(export, options.tags, options.signature or first)
+    if has_record and recorded and name in recorded.signatures[1:]:
+        if not options.expected:
+            raise UsageError(f"The record is of the signature {first} alone.", "Give the original too, or --expected.")
+        has_record = False
     signature = meta_graph.graph.signatures[name]
     others = other_signatures(export, meta_graph, name, options.signature is not None)
     board = Scoreboard([end.key for end in signature.outputs], recorded.options.seed if recorded else options.seed)

@@ -19,19 +19,20 @@ def image_scaling(export: Export) -> str | None:
 
 
 def other_signatures(export: Export, meta_graph: MetaGraph, name: str, is_chosen: bool) -> dict[str, Signature]:
-    """k2sm's image signature, and unless one was chosen, those that take and give the same as `name`."""
+    """k2sm's image signature, and unless one was chosen, any not of k2sm's that take and give the same as `name`."""
 
     def interface(signature: Signature) -> list[list[Endpoint]]:
         return [[replace(end, tensor="") for end in side] for side in (signature.inputs, signature.outputs)]
 
     signatures = meta_graph.graph.signatures
+    own = export.recorded.signatures if export.recorded else []  # each was verified against its own model
     return {
         other: signature
         for other, signature in signatures.items()
         if other != name
         and (
-            (other == IMAGE_SIGNATURE and image_scaling(export))
-            or (not is_chosen and interface(signature) == interface(signatures[name]))
+            (other == IMAGE_SIGNATURE and image_scaling(export) and name not in own[1:])
+            or (not is_chosen and other not in own and interface(signature) == interface(signatures[name]))
         )
     }
 

@@ -143,7 +143,15 @@ class Verification:
         reference, values = self.reference, trial.expected[: len(self.watched)]
         # Where rounding may grow, it is measured even if both sides agree: another TensorFlow replays the record.
         always = reference.may_be_chaotic and trial.recipe is not None
-        expected = Expectation(reference.description, trial, self.watched, values, reference, always_gauged=always)
+        expected = Expectation(
+            reference.description,
+            trial,
+            self.watched,
+            values,
+            reference,
+            always_gauged=always,
+            precision=reference.precision,
+        )
         actual = self.judge.run(self.exact, trial, self.watched)
         self._unwitnessed.append((trial, actual))
         differences = None if actual is None else self.judge.hear(self.exact, expected, actual)

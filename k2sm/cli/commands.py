@@ -116,7 +116,9 @@ _SHAPE = [
 _NAMES = [
     _option("--input-key", "Key of an input: once for each in the model's order, or OLD=NEW.", "KEY", multiple=True),
     _option("--output-key", "Key of an output, likewise.", "KEY", multiple=True),
-    _option("--signature", "Name of the signature. Default: serving_default.", "NAME"),
+    _option(
+        "--signature", "Name of the signature; of a SavedModel, the one to keep. Default: serving_default.", "NAME"
+    ),
     _option("--tags", "Tags of the MetaGraph. Default: serve.", "TAG,...", multiple=True, callback=_tags),
 ]
 _CHECK = [
@@ -197,7 +199,7 @@ k2sm = click.Group(
             },
             [click.Argument(["model"]), click.Argument(["output"], required=False)],
             callback=_request("convert", _convert),
-            help="Convert a Keras file, or a folder of them, and verify the result.\n\n"
+            help="Convert a Keras file, a folder of them or a SavedModel, and verify the result.\n\n"
             "OUTPUT is <stem>_savedmodel beside MODEL unless given.",
             short_help="Convert a Keras file and verify the result.",
             epilog="k2sm convert model.h5\n"
@@ -225,7 +227,8 @@ k2sm = click.Group(
             },
             [click.Argument(["paths"], nargs=-1, required=True, metavar="[MODEL] EXPORT")],
             callback=_request("verify", _verify),
-            help="Compare an export with its Keras file or, without MODEL, with the record that convert stored in it.",
+            help="Compare an export with its Keras file, with another SavedModel or, without MODEL, "
+            "with the record that convert stored in it.",
             short_help="Check that an export gives Keras's numbers.",
             epilog="k2sm verify model.h5 model_savedmodel\n"
             "k2sm verify model_savedmodel\n"

@@ -35,7 +35,7 @@ class Fingerprint:
     toolchain_sha256: str | None  # None where outside evidence had a say, which no later run can match
 
     @classmethod
-    def of(cls, options: ConvertOptions) -> Fingerprint:
+    def of(cls, options: ConvertOptions, is_live: bool = False) -> Fingerprint:
         code = dict.fromkeys(sha256(source_file(name)) for name in options.custom_objects)
         file = architecture_file(options)
         architecture = sha256(file) if file else None
@@ -45,7 +45,7 @@ class Fingerprint:
         return cls(
             replace(options, architecture=architecture, custom_objects=list(code)),
             {"k2sm": __version__, **stack.versions()},
-            None if options.expected or options.python else toolchain_sha256(),
+            None if options.expected or options.python or is_live else toolchain_sha256(),
         )
 
     @property

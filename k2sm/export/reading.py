@@ -14,7 +14,7 @@ import numpy as np
 import tensorflow as tf
 from google.protobuf import message as protobuf_message
 from google.protobuf import text_format
-from tensorflow.core.protobuf import saved_model_pb2
+from tensorflow.core.protobuf import meta_graph_pb2, saved_model_pb2
 
 from k2sm.arrays import LazyArray, aligned_empty
 from k2sm.errors import K2smError
@@ -30,6 +30,8 @@ from k2sm.source import sniff
 
 _INIT_SIGNATURE = "__saved_model_init_op"
 _INIT_COLLECTIONS = (INIT_COLLECTION, "legacy_init_op")
+_ASSET_COLLECTION = "saved_model_assets"
+_VARIABLE_COLLECTIONS = frozenset({"variables", "saveable_objects"})
 _NO_RESULT = ("Const", "Placeholder", "NoOp", "Assert")
 _TO_CONTENT = (wire.NODE, wire.ATTR, wire.MAP_VALUE, wire.TENSOR, wire.TENSOR_CONTENT)
 _LEFT_IN_FILE = 16  # bytes; smaller constants are parsed with the graph
@@ -46,6 +48,9 @@ class MetaGraph:
     graph: FrozenGraph
     methods: dict[str, str] = field(default_factory=dict)
     saver: Any = None
+    assets: dict[str, str] = field(default_factory=dict)  # for each tensor that a loader feeds, its file in assets/
+    lists_variables: bool = False
+    tensorflow_version: str = ""
 
 
 @dataclass
@@ -191,7 +196,20 @@ def _meta_graph(proto: Any, contents: list[tuple[int, Content]], record: Manifes
             methods[name] = definition.method_name
     graph = replace(_with_lazy_weights(proto.graph_def, contents), signatures=signatures, initializers=initializers)
     saver = proto.saver_def if proto.HasField("saver_def") else None
-    return MetaGraph(list(proto.meta_info_def.tags), graph, methods, saver)
+    about, lists_variables = proto.meta_info_def, not _VARIABLE_COLLECTIONS.isdisjoint(proto.collection_def)
+    return MetaGraph(list(about.tags), graph, methods, saver, _assets(proto), lists_variables, about.tensorflow_version)
+
+
+def _assets(proto: Any) -> dict[str, str]:
+    """Early TensorFlow kept them in a collection."""
+    files = list(proto.asset_file_def)
+    if not files and _ASSET_COLLECTION in proto.collection_def:
+        try:
+            packed = proto.collection_def[_ASSET_COLLECTION].any_list.value
+            files = [meta_graph_pb2.AssetFileDef.FromString(one.value) for one in packed]
+        except _DAMAGE as error:
+            raise K2smError("The list of assets is damaged.", "Export the model again.") from error
+    return {one.tensor_info.name: one.filename for one in files}
 
 
 def _endpoints(infos: Any, recorded: list[RecordedEndpoint]) -> list[Endpoint]:

@@ -16,6 +16,7 @@ from k2sm.jobs.converting import convert_file
 from k2sm.jobs.describing import describe_keras_file
 from k2sm.jobs.folders import Progress, convert_folder
 from k2sm.jobs.guards import Watch, given_files, job_on
+from k2sm.jobs.tracing import require_fit_for_saved_model
 from k2sm.jobs.witnesses import start_witnesses
 from k2sm.options import ConvertOptions, SharedOptions, VerifyOptions
 from k2sm.report.usage import usage_examples
@@ -27,8 +28,14 @@ def convert(path: Path, output: Path | None, options: ConvertOptions, progress: 
     with job_on(path):
         if path.is_dir() and sniff.kind_of(path) == sniff.FOLDER:
             return convert_folder(path, output or Path(f"{os.path.abspath(path)}_savedmodel"), options, progress)
+        path = _whole(path)
         output = output or _beside(path, suffix)
         return convert_file(path, output, options, lambda step: progress(step, 0, 1)).to_json()
+
+
+def _whole(model: Path) -> Path:
+    """saved_model.pb stands for its folder."""
+    return model.parent if model.is_file() and sniff.kind_of(model) == sniff.SAVED_MODEL else model
 
 
 def _beside(model: Path, suffix: str) -> Path:
@@ -68,7 +75,10 @@ def _describe_export(path: Path) -> dict[str, Any]:
 def verify(model: Path | None, path: Path, options: VerifyOptions) -> dict[str, Any]:
     with job_on(path), Watch(given_files(model, options)) as watch, ExitStack() as resources:
         source, witnesses = None, []
-        if model:
+        is_saved_model = model is not None and sniff.kind_of(model) == sniff.SAVED_MODEL
+        if is_saved_model:
+            require_fit_for_saved_model(options)
+        elif model:
             with about(model):
                 witnesses = start_witnesses(model, options, resources)
                 source = preparing.read(model, options, resources)
@@ -77,10 +87,16 @@ def verify(model: Path | None, path: Path, options: VerifyOptions) -> dict[str, 
         from k2sm.check.replay import replay
         from k2sm.export.reading import read_export
         from k2sm.export.variables import restorable
+        from k2sm.jobs.freezing import verify_against_original
         from k2sm.jobs.verifying import verify_against
 
         export = read_export(path)
         export = replace(export, path=resources.enter_context(restorable(export.path)))
-        report = verify_against(source, export, options, witnesses) if source else replay(export, options).to_json()
+        if source:
+            report = verify_against(source, export, options, witnesses, resources)
+        elif model:
+            report = verify_against_original(model, export, options, resources)
+        else:
+            report = replay(export, options).to_json()
         watch.require_unchanged()
     return report

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import gc
 import os
 import pickle
 import subprocess
 import sys
-from typing import Any, Callable, NoReturn
+from typing import IO, Any, Callable, NoReturn
 
 from k2sm.errors import K2smError, as_known
 from k2sm.stack import signals
@@ -17,7 +18,7 @@ from k2sm.stack.onednn import WITHOUT_ONEDNN, may_use_onednn
 _CHILD = "import sys; sys.path[:] = sys.argv[1:]; from k2sm.jobs.isolation import serve; serve()"
 
 
-def run_job(job: Callable[..., Any], *arguments: Any, **callbacks: Callable[..., None]) -> Any:
+def run_job(job: Callable[..., Any], *arguments: Any, **callbacks: Callable[..., Any]) -> Any:
     """Return `job(*arguments, **callbacks)`, from a child process if this one would compute other numbers."""
     if not may_use_onednn():
         return job(*arguments, **callbacks)
@@ -26,15 +27,14 @@ def run_job(job: Callable[..., Any], *arguments: Any, **callbacks: Callable[...,
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment) as child:
         assert child.stdin and child.stdout
         try:
-            pickle.dump((job, arguments, list(callbacks)), child.stdin)
-            child.stdin.close()
+            _send(child.stdin, (job, arguments, list(callbacks)))
             while child.stdout.peek(1):  # type: ignore[attr-defined]
                 kind, content = pickle.load(child.stdout)
                 if kind == "result":
                     return content
                 if kind == "error":
                     raise content
-                callbacks[kind](*content)
+                _send(child.stdin, callbacks[kind](*content))
         except BaseException:
             child.terminate()
             raise
@@ -44,24 +44,27 @@ def run_job(job: Callable[..., Any], *arguments: Any, **callbacks: Callable[...,
     )
 
 
+def _send(stream: IO[bytes], message: Any) -> None:
+    stream.write(pickle.dumps(message))
+    stream.flush()
+
+
 def serve() -> NoReturn:
     gc.disable()
     signals.stop_on_signals(lambda code: None)
-    messages = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # the user's code may print
+    answers, messages = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # the user's code may read, and print
+    os.dup2(2, 1)
 
-    def send(kind: str, content: Any) -> None:
-        messages.write(pickle.dumps((kind, content)))
-        messages.flush()
+    def relay(name: str, *content: Any) -> Any:
+        _send(messages, (name, content))
+        return pickle.load(answers)
 
-    def relay(name: str) -> Callable[..., None]:
-        return lambda *content: send(name, content)
-
-    job, arguments, callbacks = pickle.load(sys.stdin.buffer)
+    job, arguments, callbacks = pickle.load(answers)
     try:
-        send("result", job(*arguments, **{name: relay(name) for name in callbacks}))
+        _send(messages, ("result", job(*arguments, **{name: functools.partial(relay, name) for name in callbacks})))
     except (Exception, SystemExit) as error:
-        send("error", as_known(error))
+        _send(messages, ("error", as_known(error)))
     finally:
         sys.stdout.flush()
         signals.leave(0)

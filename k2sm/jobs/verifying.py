@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any, Sequence
 
 from k2sm.check.references.native import NativeKeras
-from k2sm.errors import about
+from k2sm.errors import K2smError, about
 from k2sm.export.fingerprint import source_sha256
 from k2sm.export.reading import Export
 from k2sm.jobs.building import build
 from k2sm.jobs.checking import verify_traced
+from k2sm.jobs.fallback import traced_by_keras
+from k2sm.jobs.freezing import verify_against_original
 from k2sm.jobs.preparing import prepare
 from k2sm.options import VerifyOptions
 from k2sm.source.description import Source
@@ -19,7 +22,7 @@ _READING_OPTIONS = ("output_layer", "batch_size", "input_shape", "input_key", "o
 
 
 def verify_against(
-    source: Source, export: Export, options: VerifyOptions, witnesses: Sequence[NativeKeras]
+    source: Source, export: Export, options: VerifyOptions, witnesses: Sequence[NativeKeras], resources: ExitStack
 ) -> dict[str, Any]:
     """Give the model the cut, shapes, names and answers that k2sm gave the export, and compare the two."""
     recorded = export.recorded
@@ -27,10 +30,15 @@ def verify_against(
         unset = [name for name in _READING_OPTIONS if not getattr(options, name)]
         options = replace(options, **{name: getattr(recorded.options, name) for name in unset})
     with about(source.path):
-        plan = prepare(source, options)
-        for witness in witnesses:
-            witness.load(source.path, plan, options)
-        traced, keys = build(plan, options)
+        plan = None
+        try:
+            plan = prepare(source, options)
+            for witness in witnesses:
+                witness.load(source.path, plan, options)
+            traced, keys = build(plan, options)
+        except K2smError as error:
+            tracing = traced_by_keras(error, plan, source.path, options, resources)
+            return verify_against_original(tracing.folder, export, options, resources, tracing)
     report = verify_traced(traced, keys, export, options, witnesses).report
     if recorded and recorded.source_sha256 != source_sha256(source.path):
         report.findings.notes.insert(0, "This export was made from another file than MODEL.")

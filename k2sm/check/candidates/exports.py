@@ -22,15 +22,20 @@ from k2sm.graph.nodes import ancestors, every_node, node_name
 from k2sm.options import DEFAULT_SIGNATURE, DEFAULT_TAG, IMAGE_SIGNATURE
 
 
-def choose(export: Export, tags: Sequence[str], signature: str | None) -> tuple[MetaGraph, str]:
-    """Pick the MetaGraph and the signature that were asked for, or else the default or only ones."""
+def choose_meta_graph(export: Export, tags: Sequence[str], noun: str = "The export") -> MetaGraph:
     candidates = [one for one in export.meta_graphs if set(one.tags) == set(tags or [DEFAULT_TAG])]
     if not candidates and not tags and len(export.meta_graphs) == 1:
         candidates = export.meta_graphs
     if not candidates:
         choices = "; ".join(",".join(one.tags) for one in export.meta_graphs)
-        raise UsageError(f"The export has MetaGraphs with these tags: {choices}.", "Choose one with --tags.")
-    names = list(candidates[0].graph.signatures)
+        raise UsageError(f"{noun} has MetaGraphs with these tags: {choices}.", "Choose one with --tags.")
+    return candidates[0]
+
+
+def choose(export: Export, tags: Sequence[str], signature: str | None) -> tuple[MetaGraph, str]:
+    """Pick the MetaGraph and the signature that were asked for, or else the default or only ones."""
+    meta_graph = choose_meta_graph(export, tags)
+    names = list(meta_graph.graph.signatures)
     options = export.recorded.options if export.recorded else None
     if options and options.image_input and signature == IMAGE_SIGNATURE:
         signature = None  # it is checked by way of the signature that it was made from
@@ -39,14 +44,14 @@ def choose(export: Export, tags: Sequence[str], signature: str | None) -> tuple[
         raise UsageError(
             f"The export has these signatures: {', '.join(names) or 'none'}.", "Choose one with --signature."
         )
-    return candidates[0], name
+    return meta_graph, name
 
 
 def loadable_graph(export: Export, meta_graph: MetaGraph, signatures: dict[str, Signature]) -> FrozenGraph:
     """The part of the graph that these signatures need, every node of which has been found harmless."""
     graph = replace(meta_graph.graph, signatures=signatures)
     roots = [end.tensor for one in signatures.values() for end in one.inputs + one.outputs]
-    roots += [name for name, _ in _setup(export, meta_graph)]
+    roots += [name for step, feeds in _setup(export, meta_graph) for name in (step, *feeds)]
     checkpoint_tensor = meta_graph.saver.filename_tensor_name if _has_checkpoint(export, meta_graph) else None
     names = {node.name for node in graph.graph_def.node}
     references = [*roots, *(reference for node in graph.graph_def.node for reference in node.input)]
@@ -55,7 +60,7 @@ def loadable_graph(export: Export, meta_graph: MetaGraph, signatures: dict[str, 
         raise RunError(f"the graph refers to '{missing[0]}', which it does not hold")
     # TensorFlow 2 exports keep their layers inside functions, where nothing can look at them.
     graph = inline_calls(graph, keep_xla=True)
-    require_harmless(graph, roots, checkpoint_tensor)
+    require_harmless(graph, roots, checkpoint_tensor, export.path, meta_graph.assets)
     needed = ancestors(graph.nodes(), roots)
     if len(needed) < len(graph.graph_def.node) or graph.graph_def.library.function:
         _require_loadable(meta_graph.graph)
@@ -85,7 +90,8 @@ def _has_checkpoint(export: Export, meta_graph: MetaGraph) -> bool:
 
 
 def _setup(export: Export, meta_graph: MetaGraph) -> list[tuple[str, dict]]:
-    setup: list[tuple[str, dict]] = [(name, {}) for name in meta_graph.graph.initializers]
+    assets = {tensor: os.fsencode(export.path / "assets" / name) for tensor, name in meta_graph.assets.items()}
+    setup: list[tuple[str, dict]] = [(name, assets) for name in meta_graph.graph.initializers]
     if _has_checkpoint(export, meta_graph):
         saver = meta_graph.saver
         setup.insert(0, (saver.restore_op_name, {saver.filename_tensor_name: os.fsencode(export.path / CHECKPOINT)}))
@@ -98,7 +104,9 @@ def side_of(export: Export, runner: Runner, signature: Signature) -> Side:
     outputs = [endpoint_of(end.key, runner.tensor(end.tensor)) if end.dtype == "unknown" else end for end in ends]
     signature = Signature(signature.inputs, outputs)
     if export.recorded:
-        return Side(runner, signature, is_quantized=bool(export.recorded.options.quantize))
+        side = Side(runner, signature, is_quantized=bool(export.recorded.options.quantize))
+        side.fixes_draws = True  # also where it was frozen from a graph that names no layers
+        return side
     types = {node.attr["T"].type for node in every_node(runner.graph.graph_def) if "T" in node.attr}
     half = [dtype.name for dtype in (tf.bfloat16, tf.float16) if dtype.as_datatype_enum in types]
     return Side(runner, signature, half[0] if half else "float32")

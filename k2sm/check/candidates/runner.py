@@ -43,7 +43,7 @@ def imported(graph_def: Any) -> Any:
         try:
             tf.import_graph_def(graph_def, name="")
         except (tf.errors.OpError, ValueError) as error:  # ValueError is its word for an invalid graph
-            raise RunError(_first_sentence(error)) from error
+            raise RunError(first_sentence(error)) from error
     return graph
 
 
@@ -98,9 +98,9 @@ class Runner:
         try:
             return self.session.run(fetches, {**self.weights, **feeds})
         except tf.errors.ResourceExhaustedError as error:
-            raise MemoryError(_first_sentence(error)) from error
+            raise MemoryError(first_sentence(error)) from error
         except tf.errors.OpError as error:
-            raise RunError(_first_sentence(error)) from error
+            raise RunError(first_sentence(error)) from error
 
     def _require_fit(self, tensor: Any, value: np.ndarray) -> None:
         if not self.session.graph.is_feedable(tensor):
@@ -111,7 +111,7 @@ class Runner:
             raise RunError(f"'{tensor.name}' takes {tensor.dtype.name} {tensor.shape}, not {value.dtype} {value.shape}")
 
 
-def _first_sentence(error: Exception) -> str:
+def first_sentence(error: Exception) -> str:
     # TensorFlow 2 puts a stack trace before the cause; the error that it wrapped has none.
     cause = error.__context__ if isinstance(error.__context__, tf.errors.OpError) else error
     return " ".join(str(getattr(cause, "message", cause)).split())[:300]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import shutil
 import tempfile
@@ -118,6 +119,15 @@ class NativeKeras:
         for path, array in self._in_turn(self._compute, "layer_outputs", inputs, replaced).result():
             outputs.setdefault(path, []).append(array)
         return outputs
+
+    def ask(self, request: str, **arguments: Any) -> Any:
+        """Make any other request of the script. Raises `BatchRefused` where Keras fails."""
+        self.wait()
+        assert self._child
+        try:
+            return self._in_turn(functools.partial(self._child.ask, request, **arguments)).result()
+        except KerasFailed as error:
+            raise BatchRefused(str(error)) from error
 
     def _facts(self) -> tuple[str, list[str]]:
         assert self._loaded, "call load first"

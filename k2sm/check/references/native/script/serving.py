@@ -13,6 +13,7 @@ import threading
 
 from . import building, kerases, loading, network, wire
 from .running import LoadedModel
+from .tracing import Traceable
 
 if sys.version_info[0] == 2:
     import Queue as queue
@@ -43,7 +44,7 @@ def serve(requests, replies):
         try:
             reply = {"result": getattr(server, request.pop("do"))(**request)}
         except (Exception, SystemExit) as error:
-            reply = _failure(error)
+            reply = failure(error)
         wire.send(replies, reply)
 
 
@@ -61,7 +62,7 @@ def _listen(requests, inbox):
         os._exit(0)
 
 
-def _failure(error):
+def failure(error):
     try:
         text = "{}".format(error)
     except UnicodeError:
@@ -132,3 +133,12 @@ class Server(object):
 
     def layer_outputs(self, inputs, replaced):
         return self.model.layer_outputs(inputs, replaced)
+
+    def trace(self, folder):
+        """Write the model as a SavedModel, and describe its inputs and outputs."""
+        traceable = Traceable(self.model.model)
+        return traceable.inputs, traceable.save(folder, [end["shape"] for end in traceable.inputs])
+
+    def predict(self, inputs):
+        """`run`, for inputs in the order of `trace`."""
+        return Traceable(self.model.model).predict(inputs)
