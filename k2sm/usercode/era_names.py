@@ -30,7 +30,7 @@ def names_of_era(dialect: Dialect, registered: dict[str, Any]) -> dict[str, Any]
     kit, writer, registry = dialect.kit, dialect.writer, _registry(registered)
     names = {"utils": dict(registry), "saving": registry, "layers": {}, "backend": _image_format(dialect.era)}
     if writer.family != KERAS3:
-        names["layers"].update(_recurrent_layers(dialect))
+        names["layers"].update(_recurrent_layers(dialect), LeakyReLU=_leaky_relu(kit.keras.layers.LeakyReLU))
         changed = _CHANGED_FUNCTIONS + (_CHANGED_IN_STANDALONE if writer.is_standalone else ())
         names["backend"].update({name: getattr(Backend(dialect), name) for name in changed})
     if writer.is_standalone:
@@ -89,6 +89,15 @@ def _recurrent_layers(dialect: Dialect) -> dict[str, Any]:
         for kind, more in (("LSTM", []), ("GRU", ["reset_after"]))
         for name in (kind, f"{kind}Cell")
     }
+
+
+def _leaky_relu(base: Any) -> Any:
+    """Code is often brought up to Keras 3, which renamed `alpha`, while its weights stay as they were."""
+
+    def __init__(self: Any, *args: Any, **config: Any) -> None:
+        base.__init__(self, *args, **{"alpha" if key == "negative_slope" else key: config[key] for key in config})
+
+    return type(base.__name__, (base,), {"__init__": __init__})
 
 
 def _layers(dialect: Dialect) -> dict[str, Any]:

@@ -14,7 +14,8 @@ class _Unavailable(type):
     def __call__(cls, *args: Any, **kwargs: Any) -> Any:
         raise K2smError(*cls._refusal)
 
-    __bool__ = __iter__ = __index__ = __float__ = __getitem__ = __call__
+    __bool__ = __iter__ = __index__ = __float__ = __getitem__ = __int__ = __call__
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = __call__
 
     def __getattr__(cls, name: str) -> Any:
         if name.startswith("_") or name in ("add_weight", "from_config"):  # by which k2sm knows a layer

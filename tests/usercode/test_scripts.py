@@ -107,3 +107,13 @@ def test_moved_modules_are_followed(load):
             return tf_utils.smart_cond(False, list, lambda: pad_sequences([[x]], 2).tolist())
     """
     assert load(source)["grow"](1) == [[0, 1]]
+
+
+def test_arithmetic_names_the_missing_package(load):
+    with pytest.raises(K2smError, match="no_such_package is not installed"):
+        load("import no_such_package\nFACTOR = 2 * no_such_package.SIZE\ndef grow(x): return FACTOR * x")
+
+
+def test_leaky_relu_takes_keras_3s_argument(load):
+    user = load("from keras.layers import LeakyReLU\ndef grow(x): return LeakyReLU(negative_slope=x).get_config()")
+    assert user["grow"](0.25)["alpha"] == 0.25
