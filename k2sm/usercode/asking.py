@@ -44,9 +44,12 @@ def _foreign_classes(config: Any) -> Iterator[str]:
             yield f"{module}:{name}"
 
 
-def classes_among(wanted: Iterable[str], possible: Iterable[str]) -> dict[str, set[str]]:
-    """The names to look for in a package's submodules, each with the modules that the file records for it."""
-    classes: dict[str, set[str]] = {name: set() for name in wanted}
+def classes_among(wanted: Iterable[str], possible: Iterable[str], loosely: dict[str, set[str]]) -> dict[str, set[str]]:
+    """The names to look for in a package's submodules, each with the modules that the file records for it.
+
+    `loosely` pairs the names and modules of a config that was given as bare strings.
+    """
+    classes: dict[str, set[str]] = {}
     for module, _, name in (text.partition(":") for text in possible if ":" in text):
         classes.setdefault(name, set()).add(module)
-    return classes
+    return {**{name: set() for name in wanted}, **loosely, **classes}

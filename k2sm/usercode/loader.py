@@ -52,7 +52,6 @@ def load_custom_objects(
 
     kit, wanted = stack.kit_for(era.writer), None if wanted is None else set(wanted)
     imports, possible = EraImports(kit, era), set(possible)
-    classes = classes_among(wanted or (), possible)
     loaders: dict[Path, _Loader] = {}
     collector = Collector(imports.has_given)
     for name in names:
@@ -62,6 +61,7 @@ def load_custom_objects(
         try:
             with _never_training(kit):
                 package = None if Path(name).is_file() else Package(name)
+                classes = classes_among(wanted or (), possible, package.recorded_in(possible) if package else {})
                 if package and add_plainly(package, kit, era, classes, {*(wanted or ()), *possible}, collector):
                     continue
                 module = loader.load_own(name) if package else loader.run_once(spec_of(name))

@@ -31,6 +31,11 @@ class Package:
             for found in _CLASS.findall(text) if f"{module}.".startswith(f"{name}.") else ():
                 self._files[found.decode()][module] = file
 
+    def recorded_in(self, texts: set[str]) -> dict[str, set[str]]:
+        """The classes that a config names together with their module."""
+        found = {name: texts.intersection(self._files[name]) for name in texts.intersection(self._files)}
+        return {name: modules for name, modules in found.items() if modules}
+
     def home(self, name: str, recorded: Iterable[str], is_exported: bool) -> str | None:
         """The module to take a class from. `recorded` are those that the file gives for it."""
         files = self._files.get(name, {})

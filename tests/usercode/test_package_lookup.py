@@ -73,6 +73,11 @@ def test_the_recorded_module_decides_before_the_export(package):
     assert [load(name, *recorded)["Scale"].factor for recorded in ([], ["b"])] == [2, 3]
 
 
+def test_a_subclassed_models_config_reaches_the_classes_whose_module_it_names(package):
+    name, era = package(a=SCALE.format(2), b=SCALE.format(3)), Era(Writer(TF_KERAS, (2, 15, 0), "tensorflow"))
+    assert load_custom_objects([name], era, [], ["Scale", f"{name}.layers.b", "Other"])["Scale"].factor == 3
+
+
 def test_a_file_reaches_no_function_of_a_submodule(package):
     assert "remove" not in load(package(a=SCALE.format(2)), wanted=("Scale", "remove"))
 
