@@ -1,9 +1,11 @@
 """Weights with an architecture that is code."""
 
 import runpy
+import shutil
 import textwrap
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -215,3 +217,24 @@ def test_a_subclassed_archive_needs_its_source(tmp_path):
     assert_serves(
         k2sm.convert(tmp_path / "net.keras", tmp_path / "export", custom_objects=tmp_path / "net.py"), expected
     )
+
+
+def test_theanos_kernels_are_flipped_as_in_a_saved_model(tmp_path):
+    weights = Path(shutil.copy(OLD / "old_arguments.h5", tmp_path))
+    with h5py.File(weights, "r+") as file:
+        file.attrs["backend"] = b"theano"
+        for name in ("conv2d_1", "conv2d_2"):
+            kernel = file[f"{name}/{name}/kernel:0"]
+            kernel[...] = kernel[()][::-1, ::-1]
+
+    report = k2sm.convert(weights, tmp_path / "export", architecture=f"{OLD / 'nets.py'}:old_arguments")
+
+    with np.load(OLD / "old_arguments.npz") as recorded:
+        np.testing.assert_allclose(served(report, [recorded["inputs"]])[0], recorded["outputs"], rtol=1e-4, atol=1e-5)
+
+
+def test_weights_of_keras_1_are_refused_with_code(tmp_path):
+    weights = next((ROOT / "tests" / "fixtures" / "keras-1.2.2-tf-1.1").glob("*/model.h5"))
+
+    with pytest.raises(k2sm.K2smError, match=r"from Keras 1.*to_json"):
+        k2sm.convert(weights, tmp_path / "export", architecture=f"{OLD / 'nets.py'}:recurrent")
