@@ -80,7 +80,7 @@ def verify(model: Path | None, path: Path, options: VerifyOptions) -> dict[str, 
             require_fit_for_saved_model(options)
         elif model:
             with about(model):
-                witnesses = start_witnesses(model, options, resources)
+                witnesses = start_witnesses(options, resources)
                 source = preparing.read(model, options, resources)
         sniff.require_export(path)
         stack.import_tensorflow()

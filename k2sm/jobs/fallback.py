@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Callable, Iterator, Sequence, TypeVar
+from typing import Any, Callable, Sequence, TypeVar
 
 import numpy as np
 
@@ -30,23 +29,19 @@ class KerasFile:
         self._path, self._options, self._resources = path, options, resources
         self._refusal: K2smError | None = None
         self._plan: Plan | None = None
-        self.witnesses: list[NativeKeras] = []
-        with self._putting_off_refusals():
-            self.witnesses = start_witnesses(path, options, resources) if starts_witnesses else []
+        self.witnesses = start_witnesses(options, resources) if starts_witnesses else []
         self.source = preparing.read(path, options, resources)
 
-    @contextlib.contextmanager
-    def _putting_off_refusals(self) -> Iterator[None]:
+    def prepare(self) -> None:
         try:
-            yield
+            self._plan = preparing.prepare(self.source, self._options)
         except K2smError as error:
             if not _is_code_for_python(error, self._options):
                 raise
             self._refusal = error
-
-    def prepare(self) -> None:
-        with self._putting_off_refusals():
-            self._plan = preparing.prepare(self.source, self._options)
+            return
+        for witness in self.witnesses:
+            witness.load(self._path, self._plan, self._options)
 
     def built_or_traced(self, built: Callable[[Plan], _Result], traced: Callable[[Tracing], _Result]) -> _Result:
         try:
