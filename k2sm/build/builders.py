@@ -15,7 +15,7 @@ from typing import Any, Iterator, Mapping, Sequence
 import tensorflow as tf
 
 from k2sm import stack
-from k2sm.build.trace import _ONE_BUILD
+from k2sm.build.trace import ONE_BUILD
 from k2sm.build.weights import WeightFactory
 from k2sm.code.evaluate.lambda_layer import cell_of
 from k2sm.errors import K2smError
@@ -60,7 +60,7 @@ class Builder:
     def describe(self, stored: Stored, shapes: Shapes, ignores_unused: bool) -> Source:
         kit, graph = self.kit, tf.Graph()
         making.unpatched_history(kit)
-        with _ONE_BUILD, kit.building(self.era.floatx), graph.as_default():  # noqa: SIM117
+        with ONE_BUILD, kit.building(self.era.floatx), graph.as_default():  # noqa: SIM117
             with tf.variable_creator_scope(WeightFactory(graph)):
                 # Rules do for Keras's own layers what Theano did. For the others, the second run may refuse.
                 made = self._run(replace(self.era, writer=replace(self.era.writer, backend="tensorflow")))

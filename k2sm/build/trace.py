@@ -21,30 +21,35 @@ from k2sm.meaning import catalogue
 from k2sm.meaning.plan import Plan
 from k2sm.source.description import Origin
 from k2sm.stack.behaviours import BEHAVIOURS
+from k2sm.stack.making import with_old_arguments
 
 __all__ = ["LayerOutput", "Named", "Trace", "trace"]
 
 # Keras has global settings, so one model is built at a time.
-_ONE_BUILD = threading.Lock()
+ONE_BUILD = threading.Lock()
 
 
 def trace(plan: Plan, trust_code: bool, takes_shortcuts: bool = True) -> Trace:
     kit, graph = plan.kit, tf.Graph()
     weights = WeightFactory(graph)
     tracer = Tracer(LayerFactory(plan, trust_code, takes_shortcuts), weights, Trace(graph, plan))
-    with _ONE_BUILD, contextlib.ExitStack() as scopes:
+    with ONE_BUILD, contextlib.ExitStack() as scopes:
         scopes.enter_context(kit.building(plan.era.floatx))
         for name in sorted(set(plan.behaviours.values())):
             BEHAVIOURS[name](kit, scopes)
         scopes.enter_context(graph.as_default())
         scopes.enter_context(tf.variable_creator_scope(weights))
         scopes.enter_context(kit.keras.utils.custom_object_scope(_always_in_scope(plan)))
+        own = [layer for layer in plan.source.model.walk() if layer.origin is Origin.USER]
+        misread = with_old_arguments(scopes, kit, plan.era.writer) if own else []
         tracer.run_top_level(plan.source.model)
         for layer, built in tracer.built.items():
             with naming_failures(layer, plan):
                 bind(layer, built)
             if layer.origin is Origin.USER:
                 note_sublayers(layer, built, plan)
+    for layer in own if misread else ():
+        layer.departures.append("keras1_arguments")
     result = tracer.trace
     _collect_weights(result, weights.created)
     result.graph_def = graph.as_graph_def(add_shapes=True)

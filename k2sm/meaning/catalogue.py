@@ -122,11 +122,13 @@ TELLING_KEYS = {
     "SpectralNormalization": "power_iterations",
 }
 
-# keras.applications defines these for its own models from 2.9 on, with these keys alone.
+# keras.applications and FeatureSpace define these for their own models from 2.9 on, with these keys alone.
 APPLICATION_LAYERS = {
     "CustomScaleLayer": {"scale"},
     "LayerScale": {"init_values", "projection_dim"},
     "StochasticDepth": {"drop_path_rate"},
+    "TFDConcat": {"axis"},
+    "TFDIdentity": set(),
 }
 APPLICATIONS = from_tf_keras(2, 9)
 

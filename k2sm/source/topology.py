@@ -56,8 +56,7 @@ def read_model(config: Any, writer: Writer) -> Model:
     if model is None:
         raise K2smError(
             f"The model is a subclass ({config['class_name']}), so its layers are in its code and not in the file.",
-            "Wrap it in a functional model, keras.Model(inputs, model(inputs)), save that, "
-            "and pass its source with --custom-objects.",
+            "Name its class with --architecture net.py:NAME.",
         )
     limits.require_within(_expanded_calls(model, {}), limits.LAYER_CALLS, "layer calls")
     return model

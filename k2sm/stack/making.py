@@ -65,7 +65,7 @@ def making_models(kit: Kit, writer: Writer) -> Iterator[None]:
             patch(undo, _inner(kit, "engine.base_layer_utils"), "needs_keras_history", unpatched_history(kit))
             patch(undo, _inner(kit, "backend"), "_MANUAL_VAR_INIT", True)
             if writer.is_standalone:
-                _act_standalone(undo, kit)
+                _act_standalone(undo, kit, writer)
         yield
 
 
@@ -102,9 +102,16 @@ def _listed(layers_of: Callable[[Any], Any], model: Any) -> list[Any]:
     return _CopiedLayers(layers_of(model))
 
 
-def _act_standalone(undo: ExitStack, kit: Kit) -> None:
+def with_old_arguments(undo: ExitStack, kit: Kit, writer: Writer) -> list[str]:
+    """Have the kit take Keras 1's arguments if the writer did. See `take_keras_1_arguments` for the result."""
+    if not writer.is_standalone or isinstance(kit, (Keras3, Keras23)):
+        return []
+    return take_keras_1_arguments(undo, kit.keras, _inner(kit, "engine.functional").Functional)
+
+
+def _act_standalone(undo: ExitStack, kit: Kit, writer: Writer) -> None:
     """Standalone Keras numbers names from 1, hangs a shape on each tensor, and takes Keras 1's arguments."""
-    take_keras_1_arguments(undo, kit.keras, _inner(kit, "engine.functional").Functional)
+    with_old_arguments(undo, kit, writer)
     for cls in (cls for cls in _model_classes(kit) if "layers" in vars(cls)):
         patch(undo, cls, "layers", property(functools.partial(_listed, vars(cls)["layers"].fget)))
     backend, tensor = _inner(kit, "backend"), import_tensorflow().Tensor

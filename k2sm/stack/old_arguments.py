@@ -32,14 +32,19 @@ _FORMATS = {"th": "channels_first", "tf": "channels_last", "default": None}
 _KERNEL_KEYS = ("nb_row", "nb_col", "kernel_dim1", "kernel_dim2", "kernel_dim3")
 
 
-def take_keras_1_arguments(undo: ExitStack, keras: Any, functional: Any) -> None:
+def take_keras_1_arguments(undo: ExitStack, keras: Any, functional: Any) -> list[str]:
+    """The list gains each class that is called in a way which today's Keras takes too, with another meaning."""
+    misread: list[str] = []
     classes: set[Any] = {one for one in vars(keras.layers).values() if isinstance(one, type)}
     for pattern, renamed in _RENAMED.items():
         for cls in (cls for cls in classes if re.fullmatch(pattern, cls.__name__)):
-            patch(undo, cls, "__init__", _translating(cls.__init__, functools.partial(_for_layer, cls, renamed)))
+            patch(
+                undo, cls, "__init__", _translating(cls.__init__, functools.partial(_for_layer, cls, renamed, misread))
+            )
     patch(undo, keras.Model, "__new__", staticmethod(_translating(keras.Model.__new__, _for_model)))
     for cls in (keras.Model, functional):
         patch(undo, cls, "__init__", _translating(cls.__init__, _for_model))
+    return misread
 
 
 def _translating(function: Any, translate: Callable[[list[Any], dict[str, Any]], None]) -> Any:
@@ -56,7 +61,7 @@ def _for_model(args: list[Any], kwargs: dict[str, Any]) -> None:
     kwargs.update({f"{key}s": kwargs.pop(key) for key in ("input", "output") if key in kwargs})
 
 
-def _for_layer(cls: type, renamed: dict[str, str], args: list[Any], kwargs: dict[str, Any]) -> None:
+def _for_layer(cls: type, renamed: dict[str, str], misread: list[str], args: list[Any], kwargs: dict[str, Any]) -> None:
     name = cls.__name__
     if kwargs.get("dim_ordering") in _FORMATS:
         kwargs["dim_ordering"] = _FORMATS[kwargs["dim_ordering"]]
@@ -74,3 +79,4 @@ def _for_layer(cls: type, renamed: dict[str, str], args: list[Any], kwargs: dict
     sizes = [*args[1:], *(kwargs.pop(key) for key in _KERNEL_KEYS if key in kwargs)]
     if len(sizes) == (3 if "3D" in name else 2) and all(isinstance(size, int) for size in sizes):
         args[1:], kwargs["kernel_size"] = [], tuple(sizes)
+        misread.append(name)

@@ -145,6 +145,8 @@ class EraImports:
             public = [_walk(root, parts) for root in self._tensorflows]
             if parts[:1] == ["compat"] and len(parts) > 1:  # the source has chosen a version itself
                 public = public[-1:]
+            if parts == ["config"]:  # TensorFlow 1.15 has its functions for devices only there
+                public.append(tf.config.experimental)
             return public if any(public) else [_real_module(path)]
         keras = self.kit.keras
         area = parts[0] if parts else ""

@@ -1,4 +1,4 @@
-"""The layers that keras.applications defines for its own models, and that Keras cannot load by name."""
+"""The layers that keras.applications and FeatureSpace define for their own models, and that Keras does not export."""
 
 from __future__ import annotations
 
@@ -36,4 +36,17 @@ class CustomScaleLayer(StandIn):
         return inputs[0] + inputs[1] * self.options.scale
 
 
-LAYERS = {body.__name__: layer_class(body) for body in (LayerScale, StochasticDepth, CustomScaleLayer)}
+class TFDConcat(StandIn):
+    defaults = {"axis": -1}
+
+    def call(self, inputs: Any) -> Any:
+        return tf.concat(list(inputs), self.options.axis)
+
+
+class TFDIdentity(StandIn):
+    def call(self, inputs: Any) -> Any:
+        return tf.identity(inputs)
+
+
+_BODIES = (LayerScale, StochasticDepth, CustomScaleLayer, TFDConcat, TFDIdentity)
+LAYERS = {body.__name__: layer_class(body) for body in _BODIES}

@@ -17,6 +17,7 @@ from k2sm import stack
 from k2sm.meaning.era import Era
 from k2sm.meaning.gate import UserCode
 from k2sm.source.description import Layer, leaves
+from k2sm.stack.making import with_old_arguments
 
 TRANSLATED = "K2smTranslated"  # the class in place of a layer that holds code
 
@@ -63,6 +64,7 @@ class Provider:
         from k2sm.usercode.loader import load_custom_objects
 
         give_variables_values()
+        with_old_arguments(_UNTIL_EXIT, stack.kit_for(self.era.writer), self.era.writer)
         return load_custom_objects(self.adapted_modules, self.era, *self.asked)
 
     def _layer(self, keras: Any, user: UserCode, layer: Layer | None, settings: dict[str, Any]) -> Any:
