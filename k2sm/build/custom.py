@@ -127,7 +127,7 @@ def note_sublayers(layer: Layer, built: Any, plan: Plan) -> None:
     while pending:
         one = pending.pop()
         if isinstance(one, (list, tuple)):
-            pending += one
+            pending.extend(one)
         elif hasattr(type(one), "add_weight") and id(one) not in found:
             found[id(one)] = one
             pending += vars(one).values()
