@@ -175,7 +175,7 @@ def test_an_unchanged_export_is_only_touched(model, export):
 
 
 def test_any_change_converts_again(model, export, tmp_path):
-    (tmp_path / "mine.py").write_text("from helper_of_mine import *")
+    (tmp_path / "mine.py").write_text("UNUSED = True")
     layer = next(layer["name"] for layer in k2sm.inspect(model)["layers"] if layer["class"] == "Dense")
     for change in (
         lambda: None,
