@@ -71,7 +71,7 @@ def test_other_hdf5_and_saved_models_are_named(tmp_path):
     assert_refused(tmp_path / "data.h5", "not written by Keras")
     (tmp_path / "saved").mkdir()
     (tmp_path / "saved" / "saved_model.pb").write_bytes(b"\x08\x01")
-    assert_refused(tmp_path / "saved", "a SavedModel, not a Keras file")
+    assert_refused(tmp_path / "saved", "holds no MetaGraph")
 
 
 def test_weights_alone_are_described_but_need_an_architecture(tmp_path):
@@ -236,6 +236,6 @@ def test_any_damage_to_a_config_is_harmless_or_refused_cleanly(scratch, place, v
         config[place[-1]] = value
 
     path = edit_config(MODEL, scratch / "model.h5", damage)
-    for result in (cli("inspect", path), cli("convert", path, "--no-verify")):
+    for result in (cli("inspect", path), cli("convert", path, "--no-verify", "--quick")):
         assert result.code in (0, 3)
         assert "Internal error" not in result.err

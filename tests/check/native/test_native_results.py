@@ -256,3 +256,16 @@ def test_keras_runs_only_the_needed_statements_of_a_script_and_its_neighbours(ke
         assert_close(reference.run([normal(2, 3)]), [4 * normal(2, 3)])
         assert reference.shared == ["k2sm chose which statements of the custom objects to run."]
     assert not list(tmp_path.glob("*.ran"))
+
+
+def test_a_loader_that_waits_for_a_missing_call_is_not_waited_for(keras, tmp_path):
+    x = y = keras.Input((3,))
+    for name in "abcdef":
+        y = keras.layers.Dense(3, name=name)(y)
+
+    def renumber(config):
+        layer_entry(config, "f")["inbound_nodes"][0][0][1] = 7
+
+    path = edit_config(saved(keras.Model(x, y), tmp_path / "whole.h5"), tmp_path / "model.h5", renumber)
+    with native(path) as reference, pytest.raises(Unavailable, match="cannot finish wiring"):
+        reference.wait()

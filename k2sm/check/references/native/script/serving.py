@@ -11,7 +11,7 @@ import shutil
 import sys
 import threading
 
-from . import building, kerases, loading, network, wire
+from . import building, kerases, loading, network, stalling, wire
 from .running import LoadedModel
 from .tracing import Traceable
 
@@ -123,7 +123,8 @@ class Server(object):
             model = building.with_weights(self.keras, model, builder, file, options)
         else:
             objects = loading.custom_objects(self.keras, modules, kept, provider)
-            model = loading.load(self.keras, file, architecture, objects, runs_saved_code, options)
+            with stalling.unless_stalled():
+                model = loading.load(self.keras, file, architecture, objects, runs_saved_code, options)
         if cuts:
             model = network.cut(self.keras, model, cuts, inputs)
         self.model = LoadedModel(self.keras, model, inputs, stateful)
