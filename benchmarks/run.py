@@ -76,6 +76,7 @@ class Stack:
     def __init__(self, name, python, arguments, scratch):
         self.name, self.python, self.repeats = name, python, arguments.repeats
         self.folder, self.export = arguments.cache / name, scratch / "export"
+        required(python, "-m", "compileall", "-q", HERE.parent / "k2sm")  # as pip does for an installed package
 
     def model(self, name):
         path = self.folder / f"{name}.h5"
