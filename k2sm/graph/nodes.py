@@ -60,15 +60,15 @@ def consumers(nodes: Iterable[Node]) -> dict[str, list[Node]]:
 
 def ancestors(nodes: Mapping[str, Node], roots: Iterable[str]) -> set[str]:
     """The names of the roots and of all that they depend on."""
-    return _reached(roots, lambda name: map(node_name, nodes[name].input))
+    return reached(roots, lambda name: map(node_name, nodes[name].input))
 
 
 def descendants(readers: Mapping[str, list[Node]], roots: Iterable[str]) -> set[str]:
     """The names of the roots and of all that depends on them. `readers` is what `consumers` gives."""
-    return _reached(roots, lambda name: (reader.name for reader in readers[name]))
+    return reached(roots, lambda name: (reader.name for reader in readers[name]))
 
 
-def _reached(roots: Iterable[str], neighbours: Callable[[str], Iterable[str]]) -> set[str]:
+def reached(roots: Iterable[str], neighbours: Callable[[str], Iterable[str]]) -> set[str]:
     found, pending = set(), [node_name(root) for root in roots]
     while pending:
         name = pending.pop()

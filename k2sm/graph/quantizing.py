@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import functools
-from typing import Callable, Iterable, Iterator, Sequence
+from typing import Iterator, Sequence
 
 import numpy as np
 import tensorflow as tf
 
 from k2sm.arrays import LazyArray
 from k2sm.graph.frozen import FrozenGraph
-from k2sm.graph.nodes import Node, consumers, data_inputs, make_node, make_placeholder, node_name
+from k2sm.graph.nodes import Node, consumers, data_inputs, make_node, make_placeholder, node_name, reached
 
 INT8_STEPS = 127
 _FLOAT16_STEP = 2.0**-24  # between its smallest values
@@ -63,15 +63,6 @@ def _stored_weights(graph: FrozenGraph, form: str) -> Iterator[tuple[str, dict[s
 def _first_kernels(graph: FrozenGraph, nodes: dict[str, Node], readers: dict[str, list[Node]]) -> set[str]:
     """The weights of the first products and loops that an input reaches, whose features may be of any size."""
 
-    def follow(names: list[str], neighbours: Callable[[str], Iterable[str]]) -> set[str]:
-        found = set()
-        while names:
-            name = names.pop()
-            if name not in found:
-                found.add(name)
-                names += neighbours(name)
-        return found
-
     def uses_weights(name: str) -> bool:
         return nodes[name].op in (*_PRODUCTS, "While", "StatelessWhile")
 
@@ -82,9 +73,9 @@ def _first_kernels(graph: FrozenGraph, nodes: dict[str, Node], readers: dict[str
     def operands(name: str) -> list[str]:
         return [node_name(reference) for reference in data_inputs(nodes[name])]
 
-    reached = follow([node_name(end.tensor) for end in graph.signature.inputs], onwards)
-    starts = [operand for name in reached if uses_weights(name) for operand in operands(name)]
-    return follow(starts, lambda name: operands(name) if nodes[name].op in _REARRANGING else []) & set(graph.weights)
+    from_inputs = reached([end.tensor for end in graph.signature.inputs], onwards)
+    starts = [operand for name in from_inputs if uses_weights(name) for operand in operands(name)]
+    return reached(starts, lambda name: operands(name) if nodes[name].op in _REARRANGING else []) & set(graph.weights)
 
 
 def _looks_up_rows(graph: FrozenGraph, nodes: dict[str, Node], reader: Node, name: str) -> bool:
