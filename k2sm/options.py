@@ -12,14 +12,20 @@ from k2sm.errors import UsageError
 
 QUANTIZATIONS = ("float16", "int8")
 IMAGE_SCALINGS = ("0to1", "-1to1", "caffe", "torch", "none")
+IMAGE_RESIZINGS = ("bilinear", "nearest")
 TARGETS = ("1.15",)
 DEFAULT_SIGNATURE = "serving_default"
 DEFAULT_TAG = "serve"
 IMAGE_SIGNATURE = "serving_image"
 
-_CHOICES = {"quantize": QUANTIZATIONS, "image_input": IMAGE_SCALINGS, "target": TARGETS}
+_CHOICES = {
+    "quantize": QUANTIZATIONS,
+    "image_input": IMAGE_SCALINGS,
+    "image_resize": IMAGE_RESIZINGS,
+    "target": TARGETS,
+}
 _CODE_ARCHITECTURE = re.compile(r"(.+?):([^\W\d][\w.]*(?:\(.*\))?)", re.DOTALL)
-_LISTS = ("custom_objects", "output_layer", "input_key", "output_key", "tags")
+_LISTS = ("custom_objects", "vocabulary", "output_layer", "input_key", "output_key", "tags")
 
 
 @dataclass
@@ -29,6 +35,7 @@ class SharedOptions:
     architecture: str | os.PathLike[str] | None = None
     ignore_unused_weights: bool = False
     custom_objects: Sequence[str] = ()
+    vocabulary: Sequence[str] = ()
     trust_code: bool = False
     assume: Mapping[str, str] = field(default_factory=dict)
     output_layer: Sequence[str] = ()
@@ -89,6 +96,9 @@ class ConvertOptions(SharedOptions):
     model_version: int | str | None = None
     warmup: bool = False
     image_input: str | None = None
+    image_resize: str | None = None
+    labels: str | os.PathLike[str] | None = None
+    top_k: int | None = None
     target: str | None = None
 
     def __post_init__(self) -> None:
@@ -104,6 +114,9 @@ class ConvertOptions(SharedOptions):
                 self.verify or getattr(self, name) is None,
                 f"{flag(name)} cannot be combined with --no-verify: only verification uses it.",
             )
+        _require(self.image_input or not self.image_resize, "--image-resize needs --image-input.")
+        _require(self.labels or self.top_k is None, "--top-k needs --labels.")
+        _require(self.top_k is None or self.top_k > 0, "--top-k must be 1 or more.")
         _require(
             not (self.force and self.model_version),
             "--force cannot be combined with --model-version: Serving never reloads a number, "

@@ -11,7 +11,7 @@ import click
 from k2sm import api
 from k2sm.errors import UsageError
 from k2sm.export.formats import FORMATS
-from k2sm.options import IMAGE_SCALINGS, QUANTIZATIONS, TARGETS, ConvertOptions
+from k2sm.options import IMAGE_RESIZINGS, IMAGE_SCALINGS, QUANTIZATIONS, TARGETS, ConvertOptions
 from k2sm.version import __version__
 
 
@@ -94,6 +94,7 @@ _MODEL = [
     _option(
         "--custom-objects", "Python file or module with your layers and functions. Repeatable.", "SOURCE", multiple=True
     ),
+    _option("--vocabulary", "A vocabulary file that a layer names by path. Repeatable.", "FILE", multiple=True),
     _option("--trust-code", "Run Lambda bytecode that cannot be translated."),
     _ASSUME,
 ]
@@ -153,6 +154,14 @@ _SERVING = [
         IMAGE_SCALINGS,
         "SCALING",
     ),
+    _choice(
+        "--image-resize",
+        "How that signature resizes. Default: bilinear; load_img uses nearest.",
+        IMAGE_RESIZINGS,
+        "METHOD",
+    ),
+    _option("--labels", "Class names, one a line or as JSON. Adds the outputs labels and scores.", "FILE"),
+    _option("--top-k", "How many of the best labels. Default: 5.", "N", type=int),
     _choice("--target", "Fail unless the export runs on this TensorFlow.", TARGETS),
 ]
 _OUTPUT = [

@@ -17,6 +17,7 @@ _FEATURES = {
     "model_version": "versions for TensorFlow Serving",
     "warmup": "warm-up requests",
     "image_input": "signatures",
+    "labels": "assets",
     "signature": "signatures",
     "tags": "tags",
 }
