@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any, Dict, Mapping, Sequence, TypeVar, Union
 
 from k2sm.errors import UsageError
-from k2sm.jobs import entries
-from k2sm.jobs.folders import Progress
+from k2sm.jobs import entries, folders
 from k2sm.jobs.isolation import run_job
 from k2sm.jobs.live import convert_model
+from k2sm.jobs.many import Progress
 from k2sm.options import ConvertOptions, SharedOptions, VerifyOptions
 
 PathLike = Union[str, "os.PathLike[str]"]
@@ -58,11 +58,13 @@ def convert(
     atol: float | None = None,
     seed: int = 0,
     verify: bool = True,
+    jobs: int | None = None,
     progress: Progress | None = None,
 ) -> Report:
     """Convert a Keras file or a folder of them, a SavedModel, or a live model. MismatchError: the numbers differ."""
     options = _options(ConvertOptions, locals())
     destination = Path(output) if output else None
+    _require_jobs(jobs)
 
     def show(step: str, done: int, total: int) -> None:
         if progress:
@@ -70,12 +72,16 @@ def convert(
 
     if not isinstance(model, (str, os.PathLike)):
         return convert_model(model, destination, options, show)
+    if folders.is_folder_of_models(Path(model)):
+        return folders.convert_folder(Path(model), destination, options, jobs, show)
     return run_job(entries.convert, Path(model), destination, options, progress=show)
 
 
 def inspect(path: PathLike, *, architecture: PathLike | None = None, assume: Mapping[str, str] | None = None) -> Report:
-    """Describe a Keras file, a SavedModel or a GraphDef."""
-    return {"path": str(path), **entries.inspect(Path(path), _options(SharedOptions, locals()))}
+    """Describe a Keras file, a SavedModel, a GraphDef, or a folder of models."""
+    options = _options(SharedOptions, locals())
+    describe = folders.inspect_folder if folders.is_folder_of_models(Path(path)) else entries.inspect
+    return {"path": str(path), **describe(Path(path), options)}
 
 
 def verify(
@@ -110,6 +116,11 @@ def verify(
         raise UsageError("verify needs an export.")
     report = run_job(entries.verify, Path(model) if model else None, Path(export), options)
     return {"model": model and str(model), "export": str(export), **report}
+
+
+def _require_jobs(jobs: int | None) -> None:
+    if jobs is not None and jobs < 1:
+        raise UsageError("--jobs must be 1 or more.")
 
 
 def _options(kind: type[_Options], arguments: Mapping[str, Any]) -> _Options:

@@ -78,6 +78,11 @@ class SharedOptions:
         found = self.architecture and _CODE_ARCHITECTURE.fullmatch(str(self.architecture))
         return (found[1], found[2]) if found and not os.path.isfile(found[0]) else None
 
+    @property
+    def runs_code(self) -> bool:
+        """Whether code that is not k2sm's may run in the process that does the job."""
+        return bool(self.custom_objects or self.trust_code or self.architecture_code)
+
 
 @dataclass
 class VerifyOptions(SharedOptions):

@@ -51,9 +51,10 @@ def test_generated_pages_are_current(name):
 def test_the_api_has_the_command_lines_options(command, options):
     names = {option.name for group in command_line.commands[command].groups.values() for option in group}
     fields = {field.name.replace("verify", "no_verify") for field in dataclasses.fields(options)}
-    assert names - {"as_json", "quiet", "debug"} == fields
+    assert names - {"as_json", "quiet", "debug", "jobs"} == fields
     defaults = dict(getattr(k2sm, command).__kwdefaults__)
     defaults.pop("progress", None)
+    defaults.pop("jobs", None)
     assert defaults.keys() == vars(options()).keys()
     assert options(**defaults) == options()
 

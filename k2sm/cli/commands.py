@@ -164,6 +164,7 @@ _SERVING = [
     _option("--top-k", "How many of the best labels. Default: 5.", "N", type=int),
     _choice("--target", "Fail unless the export runs on this TensorFlow.", TARGETS),
 ]
+_MANY = [_option("--jobs -j", "Models at once. Default: as many as the cores and the memory allow.", "N", type=int)]
 _OUTPUT = [
     _option("--json as_json", "Print one JSON object, on failure too."),
     _option("--quiet -q", "Print nothing unless it fails."),
@@ -204,6 +205,7 @@ k2sm = click.Group(
                 "Form of the export": _FORM,
                 "TensorFlow Serving": _SERVING,
                 "Verification": [*_CHECK, _option("--no-verify", "Skip the comparison with Keras.")],
+                "Many models": _MANY,
                 "Output": _OUTPUT,
             },
             [click.Argument(["model"]), click.Argument(["output"], required=False)],

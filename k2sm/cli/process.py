@@ -3,21 +3,18 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import gc
 import json
 import os
 import shutil
 import sys
-import tempfile
 import threading
 import traceback
-from pathlib import Path
-from typing import IO, Iterator, NoReturn
+from typing import IO, NoReturn
 
 from k2sm.errors import K2smError
 from k2sm.report.failure import failure_report
-from k2sm.stack import signals, system, tensorflow_api
+from k2sm.stack import signals, tensorflow_api
 
 
 def main() -> NoReturn:
@@ -43,7 +40,7 @@ def main() -> NoReturn:
         signals.stop_on_signals(last_words)
         from k2sm.cli.running import run  # only now, so that a signal is heeded during these imports too
 
-        with _own_temporary_folder():
+        with signals.own_temporary_folder():
             code = run(sys.argv[1:], out, err, own_process=True, before_report=reporting.set)
     except BaseException:
         traceback.print_exc(file=err)
@@ -52,17 +49,6 @@ def main() -> NoReturn:
             with contextlib.suppress(OSError, ValueError):
                 stream.flush()
         signals.leave(code)
-
-
-@contextlib.contextmanager
-def _own_temporary_folder() -> Iterator[None]:
-    """Gather all temporary files, the libraries' too: this process ends without the usual clearing up."""
-    with contextlib.ExitStack() as clean_up:
-        with contextlib.suppress(OSError):  # most jobs need none, and the others will say so
-            folder = Path(tempfile.mkdtemp(prefix="k2sm-"))
-            clean_up.enter_context(signals.finally_even_on_signal(functools.partial(system.remove_tree, folder)))
-            tempfile.tempdir = str(folder)
-        yield
 
 
 def _own_streams() -> tuple[IO[str], IO[str]]:

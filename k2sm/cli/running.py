@@ -98,11 +98,13 @@ def _print(request: Request, report: dict[str, Any], code: int, out: IO[str], er
         out.write(json.dumps({"ok": not code, **always, **report}, indent=2) + "\n")
     if not failures and (request.as_json or (request.quiet and not code)):
         return
-    from k2sm.report import text
+    from k2sm.report import many, text
     from k2sm.report.page import Page
 
     if "error" not in report and not request.as_json:
         show = {"convert": text.show_conversion, "inspect": text.show_inspection, "verify": text.show_verification}
+        if "models" in report:
+            show = {"convert": many.show_results, "inspect": many.show_summaries, "verify": many.show_results}
         show[request.command](Page(out), report)
         out.flush()
     for failure in failures:

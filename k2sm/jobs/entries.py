@@ -14,8 +14,9 @@ from k2sm.export.formats import format_for
 from k2sm.jobs import preparing
 from k2sm.jobs.converting import convert_file
 from k2sm.jobs.describing import describe_keras_file
-from k2sm.jobs.folders import Progress, convert_folder
+from k2sm.jobs.finding import export_name
 from k2sm.jobs.guards import Watch, given_files, job_on
+from k2sm.jobs.many import Progress
 from k2sm.jobs.tracing import require_fit_for_saved_model
 from k2sm.jobs.witnesses import start_witnesses
 from k2sm.options import ConvertOptions, SharedOptions, VerifyOptions
@@ -26,8 +27,6 @@ from k2sm.source import sniff
 def convert(path: Path, output: Path | None, options: ConvertOptions, progress: Progress) -> dict[str, Any]:
     suffix = format_for(options).suffix_for(options) or "_savedmodel"
     with job_on(path):
-        if path.is_dir() and sniff.kind_of(path) == sniff.FOLDER:
-            return convert_folder(path, output or Path(f"{os.path.abspath(path)}_savedmodel"), options, progress)
         path = _whole(path)
         output = output or _beside(path, suffix)
         return convert_file(path, output, options, lambda step: progress(step, 0, 1)).to_json()
@@ -39,11 +38,9 @@ def _whole(model: Path) -> Path:
 
 
 def _beside(model: Path, suffix: str) -> Path:
-    """A dot in the name of a folder or of a checkpoint starts no extension."""
     if model.name in ("", ".."):
         model = Path(os.path.abspath(model))
-    has_extension = model.is_file() or model.suffix == ".keras"
-    return model.parent / ((model.stem if has_extension else model.name) + suffix)
+    return model.parent / (export_name(model) + suffix)
 
 
 def inspect(path: Path, options: SharedOptions) -> dict[str, Any]:

@@ -1,84 +1,121 @@
-"""Convert each Keras file in a folder. Needs no TensorFlow."""
+"""Convert or describe each model in a folder. Needs no TensorFlow: workers do the converting."""
 
 from __future__ import annotations
 
-import functools
-import gc
+import contextlib
 import os
 from collections import defaultdict
-from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, Callable
+from typing import Callable
 
 from k2sm.errors import K2smError
 from k2sm.export.formats import format_for
-from k2sm.jobs import preparing
 from k2sm.jobs.converting import convert_file
+from k2sm.jobs.describing import summary_of
+from k2sm.jobs.finding import Found, export_name, find_models, refusal_to_open
 from k2sm.jobs.guards import job_on
-from k2sm.options import ConvertOptions
+from k2sm.jobs.many import Item, Progress, Report, fitted_to, run_all
+from k2sm.options import ConvertOptions, SharedOptions
 from k2sm.report.failure import failure_report
 from k2sm.source import sniff
-from k2sm.source.reader import WeightsOnly
-
-Progress = Callable[[str, int, int], None]  # the present step, models done, models in all
-
-_MODEL_SUFFIXES = (".h5", ".hdf5", ".keras")
+from k2sm.source.reader import WeightsOnly, read_source
+from k2sm.stack import system
 
 
-def convert_folder(folder: Path, output: Path, options: ConvertOptions, progress: Progress) -> dict[str, Any]:
-    models, skipped = _sort_out(folder, options)
-    if not models:
-        raise K2smError("This folder holds no Keras file.", "Give a .h5 or .keras file, or a folder of them.")
-    by_stem = defaultdict(list)
-    for path in models:
-        by_stem[path.stem].append(path)
-    reports = []
-    for done, path in enumerate(models):
-        target = output / (path.stem + format_for(options).suffix_for(options))
-        show = functools.partial(_step_of, progress, path, done, len(models))
+def is_folder_of_models(path: Path) -> bool:
+    with job_on(path):
+        return path.is_dir() and sniff.kind_of(path) == sniff.FOLDER
+
+
+def inspect_folder(folder: Path, options: SharedOptions) -> Report:
+    with job_on(folder):
+        found = find_models(folder)
+        found.require_models()
+    models = [summary_of(model, fitted_to(model, options)) for model in found.models]
+    return {"kind": "folder", "models": models, "skipped": found.skipped_as_json()}
+
+
+def convert_folder(
+    folder: Path, output: Path | None, options: ConvertOptions, jobs: int | None, progress: Progress
+) -> Report:
+    suffix = format_for(options).suffix_for(options)
+    output = output or Path(f"{os.path.abspath(folder)}_savedmodel")
+    with job_on(folder):
+        progress("Looking for models", 0, 1)
+        found = find_models(folder, output)
+        # The files directly in the folder are what the user pointed at: they fail, where the rest is skipped.
+        extras = {model for model in found.models if model.parent != folder or not _is_file(model)}
+        for model in extras:
+            cause = _lack_of_architecture(model, options)
+            if cause:
+                found.skip(model, cause)
+        targets = {one: output / one.parent.relative_to(folder) / (export_name(one) + suffix) for one in found.models}
+        reports = _settle_clashes(found, targets, extras, options)
+        found.require_models()
+        items = [
+            _item(folder, model, targets[model], fitted_to(model, options))
+            for model in found.models
+            if model not in reports
+        ]
+        reports.update(zip((item.model for item in items), run_all(items, jobs, progress)))
+    models = [reports[model] for model in found.models]
+    return {"model": str(folder), "export": str(output), "models": models, "skipped": found.skipped_as_json()}
+
+
+def _item(folder: Path, model: Path, target: Path, options: ConvertOptions) -> Item:
+    name = str(model.relative_to(folder))
+    return Item(name, model, {"model": str(model)}, _convert, (model, target, options), [(model, options)])
+
+
+def _convert(model: Path, target: Path, options: ConvertOptions, progress: Callable[[str], None]) -> Report:
+    return convert_file(model, target, options, progress).to_json()
+
+
+def _is_file(model: Path) -> bool:
+    return os.path.lexists(model) and not os.path.isdir(model)
+
+
+def _lack_of_architecture(model: Path, options: SharedOptions) -> str | None:
+    """Training leaves many weights behind that nobody means to convert."""
+    if options.architecture:
+        return None
+    with contextlib.suppress(K2smError, OSError), contextlib.ExitStack() as files:  # converting it will say why
+        if sniff.kind_of(model) == sniff.CHECKPOINT:
+            return "A checkpoint holds no architecture, which --architecture gives."
         try:
-            with job_on(path):
-                _require_own_name(path, by_stem[path.stem], options)
-                report = convert_file(path, target, options, show).to_json()
-        except (Exception, SystemExit) as error:  # the user's own code may call exit()
-            report = {"model": str(path), **failure_report(error)}
-        reports.append(report)
-        gc.collect()  # the command line runs without the collector
-    return {"model": str(folder), "export": str(output), "models": reports, "skipped": skipped}
-
-
-def _sort_out(folder: Path, options: ConvertOptions) -> tuple[list[Path], list[dict[str, str]]]:
-    """Return the models, and the other files of their kinds. What is named as a model is one, so its fault is told."""
-    models, skipped = [], []
-    for path in sorted(folder.iterdir()):
-        if path.name.startswith(".") or os.path.isdir(path):
-            continue
-        if path.suffix.lower() in _MODEL_SUFFIXES:
-            models.append(path)
-        elif sniff.is_keras_file(path):
-            refusal = _refusal_to_read(path, options)
-            if refusal is None or isinstance(refusal, WeightsOnly):
-                models.append(path)
-            else:
-                skipped.append({"file": str(path), "cause": refusal.cause})
-    return models, skipped
-
-
-def _refusal_to_read(path: Path, options: ConvertOptions) -> K2smError | None:
-    try:
-        with job_on(path), ExitStack() as files:
-            preparing.read(path, options, files)
-    except K2smError as error:
-        return error
+            read_source(model, None, files)
+        except WeightsOnly as error:
+            return error.cause
     return None
 
 
-def _require_own_name(path: Path, namesakes: list[Path], options: ConvertOptions) -> None:
-    """A namesake that cannot be read will write nothing, and has its own error."""
-    readable = [one for one in namesakes if not _refusal_to_read(one, options)] if len(namesakes) > 1 else []
-    if path in readable and len(readable) > 1:
-        raise K2smError(f"Another model in this folder is also named {path.stem}.", "Rename one of them.")
+def _is_readable(model: Path, options: SharedOptions) -> bool:
+    return not refusal_to_open(model) and not _lack_of_architecture(model, options)
 
 
-def _step_of(progress: Progress, path: Path, done: int, total: int, step: str) -> None:
-    progress(f"{path.name}: {step}", done, total)
+def _settle_clashes(
+    found: Found, targets: dict[Path, Path], extras: set[Path], options: SharedOptions
+) -> dict[Path, Report]:
+    """Leave no two exports at one path or one inside another. Return the reports of the models that fail for it."""
+    claims = defaultdict(list)
+    for model, target in targets.items():
+        claims[system.comparable(target)].append(model)
+    sources = {system.comparable(model) for model in extras}
+    failures = {}
+    for place, models in claims.items():
+        outer = next((claims[parent][0] for parent in place.parents if parent in claims), None)
+        # A namesake that cannot be read will write nothing, and has its own error.
+        readable = [model for model in models if len(models) == 1 or _is_readable(model, options)]
+        rivals = [model for model in readable if model not in extras] or readable
+        for model in readable:
+            if outer:
+                found.skip(model, f"Its export would lie inside that of {outer}. Rename one of them.")
+            elif model not in rivals:
+                found.skip(model, f"Its export would replace that of {rivals[0]}. Rename one of them.")
+            elif model in extras and place in sources:
+                found.skip(model, "Its export would replace a model. Choose another OUTPUT.")
+            elif len(rivals) > 1:
+                cause = f"Another model in this folder is also named {export_name(model)}."
+                error = K2smError(cause, "Rename one of them.", str(model))
+                failures[model] = {"model": str(model), **failure_report(error)}
+    return failures

@@ -15,9 +15,9 @@ from k2sm.check.references.native.script.tracing import Traceable, model_class
 from k2sm.errors import K2smError, UsageError
 from k2sm.export.formats import format_for
 from k2sm.jobs.converting import convert_file
-from k2sm.jobs.folders import Progress
 from k2sm.jobs.guards import job_on
 from k2sm.jobs.isolation import run_job
+from k2sm.jobs.many import Progress
 from k2sm.jobs.tracing import Tracing, asked_shapes, keys_of, require_no_reading_options, scratch_folder
 from k2sm.options import ConvertOptions
 

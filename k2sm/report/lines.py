@@ -18,3 +18,8 @@ def show_interpretation(page: Page, report: Report) -> None:
 def show_each(page: Page, label: str, lines: Sequence[str], style: str = "bold") -> None:
     for line in lines:
         page.line(line, label, style)
+
+
+def size_text(count: int) -> str:
+    unit, name = next(((unit, name) for unit, name in ((1e9, "GB"), (1e6, "MB")) if count >= unit), (1e3, "kB"))
+    return f"{count / unit:.1f} {name}"

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Iterator
 
 from k2sm.export.formats import FORMATS
-from k2sm.report.lines import Report, show_each, show_interpretation
+from k2sm.report.lines import Report, show_each, show_interpretation, size_text
 from k2sm.report.page import Page
 from k2sm.report.verdict import show_verification
 
@@ -18,10 +18,6 @@ def show_error(page: Page, report: Report) -> None:
 
 
 def show_conversion(page: Page, report: Report) -> None:
-    if "models" in report:
-        page.table(("model", "result"), [(one["model"], _result(one)) for one in report["models"]])
-        show_each(page, "Skipped:", [f"{one['file']}: {one['cause']}" for one in report["skipped"]])
-        return
     if report["up_to_date"]:
         page.line(f"{report['export']} is up to date.")
         return
@@ -31,7 +27,8 @@ def show_conversion(page: Page, report: Report) -> None:
     _signature(page, report)
     nodes, size = report["nodes"], report["bytes"]
     page.line(
-        f"{nodes['before']:,} -> {nodes['after']:,} nodes, {_size(size['before'])} -> {_size(size['after'])}", "Graph:"
+        f"{nodes['before']:,} -> {nodes['after']:,} nodes, {size_text(size['before'])} -> {size_text(size['after'])}",
+        "Graph:",
     )
     obstacles = [f"layer '{one['layer']}': {one['reason']}" for one in report["tensorflow_1_15"]["obstacles"]]
     page.line(f"no ({'; '.join(obstacles[:3])})" if obstacles else "yes", "Runs on TensorFlow 1.15:")
@@ -41,14 +38,6 @@ def show_conversion(page: Page, report: Report) -> None:
         show_verification(page, report["verification"])
     else:
         page.line("--no-verify was given.", "Not verified:", "bold yellow")
-
-
-def _result(report: Report) -> str:
-    if "error" in report:
-        return "failed"
-    verification = report["verification"]
-    state = "not verified" if not verification else "verified in part" if verification["keras_gap"] else "verified"
-    return f"{report['export']} ({'up to date' if report['up_to_date'] else state})"
 
 
 def show_inspection(page: Page, report: Report) -> None:
@@ -98,7 +87,8 @@ def _export(page: Page, report: Report) -> None:
                 page.line(f"{name} ({signature['method']})", "Signature:")
             _signature(page, signature)
         page.line(
-            f"{_size(meta_graph['weight_bytes'])}, {'frozen' if meta_graph['frozen'] else 'in variables'}", "Weights:"
+            f"{size_text(meta_graph['weight_bytes'])}, {'frozen' if meta_graph['frozen'] else 'in variables'}",
+            "Weights:",
         )
         page.line(
             ", ".join(f"{op} {count}" for op, count in meta_graph["ops"].items()), f"{meta_graph['nodes']:,} nodes:"
@@ -125,8 +115,3 @@ def _signature(page: Page, signature: Report) -> None:
 
 def _shape(shape: list[int | None] | None) -> str:
     return "unknown" if shape is None else f"({', '.join(map(str, shape))})"
-
-
-def _size(count: int) -> str:
-    unit, name = next(((unit, name) for unit, name in ((1e9, "GB"), (1e6, "MB")) if count >= unit), (1e3, "kB"))
-    return f"{count / unit:.1f} {name}"

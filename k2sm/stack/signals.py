@@ -8,16 +8,23 @@ kills this one when a C call keeps the interpreter to itself.
 from __future__ import annotations
 
 import contextlib
+import ctypes
+import functools
 import os
 import pickle
 import signal
 import socket
 import sys
+import tempfile
 import threading
+from pathlib import Path
 from typing import Any, Callable, Iterator, NoReturn
+
+from k2sm.stack import system
 
 STOPPING = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK") if hasattr(signal, name)]
 _GRACE_SECONDS = 5
+_SET_PARENT_DEATH_SIGNAL = 1
 
 # Held around steps that clearing up must not run beside.
 clearing_up = threading.RLock()
@@ -44,6 +51,35 @@ def stop_on_signals(last_words: Callable[[int], None]) -> None:
     _watch = _Watch(last_words)
 
 
+def serve_a_parent() -> None:
+    """`stop_on_signals` for a worker. Its guard clears up after a crash too, and on Linux it dies with its parent."""
+    global _watch
+    _watch = _Watch(lambda code: None, clears_up_after_a_crash=True)
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
+
+
+def stop() -> None:
+    """End as on a signal, from any thread."""
+    assert _watch, "call stop_on_signals first"
+    _watch.stop(signal.SIGTERM)
+
+
+def is_stopping() -> bool:
+    return _watch is not None and _watch.is_stopping
+
+
+@contextlib.contextmanager
+def own_temporary_folder() -> Iterator[None]:
+    """Gather all temporary files, the libraries' too: this process ends without the usual clearing up."""
+    with contextlib.ExitStack() as clean_up:
+        with clearing_up, contextlib.suppress(OSError):  # most jobs need none, and the others will say so
+            folder = Path(tempfile.mkdtemp(prefix="k2sm-"))
+            clean_up.enter_context(finally_even_on_signal(functools.partial(system.remove_tree, folder)))
+            tempfile.tempdir = str(folder)
+        yield
+
+
 def leave(code: int) -> NoReturn:
     with clearing_up:
         if _watch:
@@ -52,8 +88,9 @@ def leave(code: int) -> NoReturn:
 
 
 class _Watch:
-    def __init__(self, last_words: Callable[[int], None]) -> None:
+    def __init__(self, last_words: Callable[[int], None], clears_up_after_a_crash: bool = False) -> None:
         self.last_words = last_words
+        self.clears_up_after_a_crash = clears_up_after_a_crash
         self.is_stopping = False
         self.guard = 0
         self.numbers = [number for number in STOPPING if signal.getsignal(number) != signal.SIG_IGN]
@@ -64,15 +101,15 @@ class _Watch:
         self.sender.setblocking(False)
         signal.set_wakeup_fd(self.sender.fileno(), warn_on_full_buffer=False)
         for number in self.numbers:
-            signal.signal(number, self._stop)
+            signal.signal(number, self.stop)
         threading.Thread(target=self._listen, args=(receiver,), daemon=True).start()
 
     def _listen(self, receiver: socket.socket) -> None:
         for (number,) in iter(lambda: receiver.recv(1), b""):
             if number in self.numbers:
-                self._stop(number)
+                self.stop(number)
 
-    def _stop(self, number: int, frame: Any = None) -> None:
+    def stop(self, number: int, frame: Any = None) -> None:
         with clearing_up:
             if self.is_stopping:
                 return
@@ -125,7 +162,10 @@ class _Watch:
                 os.kill(parent, signal.SIGKILL)
                 with contextlib.suppress(socket.timeout):
                     receiver.recv(1)  # returns once it is dead
-            _run_all([pickle.loads(bytes.fromhex(word)) for word in heard.decode().split()])
+        else:
+            if not self.clears_up_after_a_crash:
+                return
+        _run_all([pickle.loads(bytes.fromhex(word)) for word in heard.decode().split()])
 
     def tell_guard(self, clean_up: Callable[[], object]) -> None:
         if self.guard:

@@ -10,6 +10,7 @@ import io
 import os
 import re
 import shutil
+import signal
 import socket
 import stat
 import sys
@@ -109,6 +110,18 @@ def is_closed_pipe(error: OSError) -> bool:
 def real_path(path: Path) -> Path:
     """Before Python 3.8, `realpath` follows no link on Windows."""
     return path.absolute().resolve() if IS_WINDOWS else Path(os.path.realpath(path))
+
+
+def comparable(path: Path) -> Path:
+    """Equal for two paths that lead to one place. The usual disks of macOS and Windows ignore case."""
+    return Path(str(real_path(path)).lower()) if sys.platform in ("darwin", "win32") else real_path(path)
+
+
+def how_it_ended(status: int) -> str:
+    """A process's return code in words."""
+    with contextlib.suppress(ValueError):
+        return f"was ended by {signal.Signals(-status).name}"
+    return f"ended with status {status}"
 
 
 def require_usable_path(path: Path, room: int) -> None:

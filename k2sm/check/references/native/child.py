@@ -22,6 +22,7 @@ _LAST_WORDS_BYTES = 2000
 
 _idle: list[list[Child]] = []  # a list for each `reusing_children` that is open
 _idle_lock = threading.Lock()
+_running: set[Child] = set()
 
 
 class KerasFailed(Exception):
@@ -37,7 +38,8 @@ class Child:
     """One process, which takes one request at a time. `stop` may come from any thread."""
 
     def __init__(self, python: str | None, one_dnn: bool = False) -> None:
-        self.is_reusable = python is None and not one_dnn
+        self.is_reusable = python is None
+        self._one_dnn = one_dnn
         self._python = python or sys.executable
         self._remedy = _CHECK_PYTHON if python else USE_PYTHON
         self._replies: queue.Queue[Any] = queue.Queue()
@@ -62,23 +64,29 @@ class Child:
         except OSError as error:
             self._noise.close()
             raise Unavailable(f"{self._python} cannot be started: {error.strerror}.", self._remedy) from error
+        _running.add(self)
         threading.Thread(target=self._listen, daemon=True).start()
 
     @classmethod
-    def take(cls, python: str | None) -> Child:
+    def take(cls, python: str | None, one_dnn: bool = False) -> Child:
         """An idle child of this interpreter if one is kept, or else a new one."""
         with _idle_lock:
-            while python is None and _idle and _idle[-1]:
-                child = _idle[-1].pop()
+            kept = _idle[-1] if python is None and _idle else []
+            for child in [one for one in kept if one._one_dnn == one_dnn]:
+                kept.remove(child)
                 if child.process.poll() is None:
                     return child
                 child.stop()
-        return cls(python)
+        return cls(python, one_dnn)
+
+    @property
+    def will_be_kept(self) -> bool:
+        return self.is_reusable and bool(_idle)
 
     def release(self) -> None:
         """Keep this idle child for the next model, where that is wanted and safe, or else stop it."""
         with _idle_lock:
-            if self.is_reusable and _idle:
+            if self.will_be_kept:
                 _idle[-1].append(self)
                 return
         self.stop()
@@ -105,6 +113,7 @@ class Child:
         self.process.stdin.close()  # this ends the script even if the process was only its launcher
         self._replies.put(None)
         self.process.wait()
+        _running.discard(self)
         self._noise.close()
 
     def _listen(self) -> None:
@@ -137,6 +146,14 @@ def _environment() -> dict[str, str]:
     quiet = {"CUDA_VISIBLE_DEVICES": "-1", "TF_CPP_MIN_LOG_LEVEL": "3", "PYTHONWARNINGS": "ignore"}
     environment = {**os.environ, **quiet, "PYTHONPATH": os.pathsep.join(paths)}
     return {key: value for key, value in environment.items() if value or key != "PYTHONPATH"}
+
+
+def stop_children() -> None:
+    """For a process that is about to end. They would follow it, but not at once."""
+    for child in list(_running):
+        child.process.kill()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            child.process.wait(timeout=1)
 
 
 @contextlib.contextmanager

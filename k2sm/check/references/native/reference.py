@@ -179,7 +179,7 @@ class NativeKeras:
             assert self._child
             self._child.release()
             self._child = None
-            self._child = Child(self._python, one_dnn)
+            self._child = Child.take(self._python, one_dnn)
 
     def _compute(self, action: str, inputs: Arrays, replaced: Replaced) -> Any:
         keras = self.description

@@ -88,13 +88,15 @@ class Server(object):
 
     def use(self, packages, floatx):
         """Import the first of these Kerases that is installed, and describe it."""
-        self.model = None
+        self.model, is_first = None, self.keras is None
         if self.keras:
             self.keras.clear()
+        modules = len(sys.modules)
+        gc.disable()
         try:
             self.keras = kerases.first_installed(packages, floatx)
         finally:
-            if hasattr(gc, "freeze") and not gc.isenabled():
+            if hasattr(gc, "freeze") and (is_first or len(sys.modules) > modules):
                 gc.freeze()
             gc.enable()
         return self.keras.description

@@ -1,0 +1,77 @@
+"""The reports on a folder or a project, each as one table."""
+
+from __future__ import annotations
+
+import contextlib
+from collections import Counter
+from pathlib import Path
+
+from k2sm.report.lines import Report, show_each, size_text
+from k2sm.report.page import Page
+
+_SKIPPED_SHOWN = 20
+
+
+def show_results(page: Page, report: Report) -> None:
+    models = report["models"]
+    results = [_result(one) for one in models]
+    rows = [(_near(one["model"]), _export(one), result) for one, result in zip(models, results)]
+    page.table(("model", "export", "result"), rows)
+    assumed = [(one, text) for one in models for text in one.get("assumptions", [])]
+    show_each(page, "Assumed:", [f"{_near(one['model'])}: {text}" for one, text in assumed], "bold yellow")
+    gaps = [(one, (one.get("verification") or one).get("keras_gap")) for one in models]
+    reasons = [f"{_near(one['model'])}: {gap['reason']}." for one, gap in gaps if gap]
+    show_each(page, "Not compared with Keras's own loader:", reasons, "bold yellow")
+    _show_skipped(page, report)
+    counts = ", ".join(f"{count} {result}" for result, count in Counter(results).most_common())
+    page.line(f"{counts}.", "In all:", "bold red" if "failed" in results else "bold green")
+
+
+def _result(report: Report) -> str:
+    if "error" in report or not report.get("passed", True):
+        return "failed"
+    if report.get("up_to_date"):
+        return "up to date"
+    verification = report.get("verification", report)
+    return "not verified" if not verification else "verified in part" if verification["keras_gap"] else "verified"
+
+
+def _export(report: Report) -> str:
+    return " ".join(filter(None, (_near(report.get("export") or "-"), report.get("place"))))
+
+
+def show_summaries(page: Page, report: Report) -> None:
+    is_project = report["kind"] == "project"
+    rows = [[_export(one)] * is_project + _summary(one) for one in report["models"]]
+    headings = ["export"] * is_project + ["model", "form", "writer", "parameters", "size", "needs"]
+    page.table(headings, rows, [headings.index("parameters"), headings.index("size")])
+    _show_skipped(page, report)
+
+
+def _summary(report: Report) -> list[str]:
+    if "error" in report:
+        return [_near(report["model"]), "-", "-", "-", "-", report["error"]["cause"]]
+    parameters = "-" if report["parameters"] is None else f"{report['parameters']:,}"
+    needs = " ".join(need["cause"] for need in report["needs"]) or "-"
+    return [
+        _near(report["model"]),
+        report["form"],
+        report["writer"] or "-",
+        parameters,
+        size_text(report["bytes"]),
+        needs,
+    ]
+
+
+def _show_skipped(page: Page, report: Report) -> None:
+    skipped = report["skipped"]
+    lines = [f"{_near(one['file'])}: {one['cause']}" for one in skipped[:_SKIPPED_SHOWN]]
+    more = [f"{len(skipped) - len(lines):,} more, which --json lists."] if len(skipped) > len(lines) else []
+    show_each(page, "Skipped:", lines + more)
+
+
+def _near(path: str) -> str:
+    """A path below the working folder needs no more than the way from there."""
+    with contextlib.suppress(OSError, ValueError):
+        return str(Path(path).relative_to(Path.cwd()))
+    return path
