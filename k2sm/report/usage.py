@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import json
+import keyword
 import re
 import shlex
 from pathlib import Path
 from typing import Any
 
+from k2sm import stack
 from k2sm.arrays import element_count
 from k2sm.options import DEFAULT_SIGNATURE, DEFAULT_TAG
 from k2sm.source.sniff import GRAPH_DEF, is_text_graph
@@ -30,7 +32,7 @@ def usage_examples(path: Path, description: dict[str, Any]) -> dict[str, str]:
         return {"python": _graph_def_snippet(path, meta_graph["initializers"], signature)}
     return {
         "rest": _rest_request(path, names[0], signature),
-        "python": _saved_model_snippet(path, meta_graph["tags"], signature),
+        "python": _saved_model_snippet(path, meta_graph["tags"], names[0], signature),
     }
 
 
@@ -81,28 +83,46 @@ def _repeated(value: Any, shape: list[int]) -> str:
     return text
 
 
-def _saved_model_snippet(path: Path, tags: list[str], signature: dict[str, Any]) -> str:
-    """Written against the v1 API, so that it runs on TensorFlow 1.15 and 2 alike."""
-    load = [f"    tf.saved_model.loader.load(session, {tags!a}, path)"]
-    return _snippet(path, load, signature)
+def _saved_model_snippet(path: Path, tags: list[str], name: str, signature: dict[str, Any]) -> str:
+    """It asks for the signature by name and feeds it by key, in the way of the installed TensorFlow."""
+    inputs = {end["key"]: end for end in signature["inputs"]}
+    # TensorFlow 2 makes each key a Python parameter, and fails on one such as `class`.
+    needs_session = stack.is_reference_stack() or any(map(keyword.iskeyword, inputs))
+    if needs_session:
+        call = [
+            "with tf.Session(graph=tf.Graph()) as session:",
+            f"    signature = tf.saved_model.loader.load(session, {tags!a}, path).signature_def[{name!a}]",
+            "    feeds = {signature.inputs[key].name: value for key, value in inputs.items()}",
+            "    print(session.run({key: output.name for key, output in signature.outputs.items()}, feeds))",
+        ]
+    else:
+        call = [
+            f"model = tf.saved_model.load(path, tags={tags!a})",
+            f"outputs = model.signatures[{name!a}](**{{key: tf.constant(value) for key, value in inputs.items()}})",
+            "print({key: value.numpy() for key, value in outputs.items()})",
+        ]
+    return _snippet("tensorflow.compat.v1" if needs_session else "tensorflow", path, inputs, call)
 
 
 def _graph_def_snippet(path: Path, initializers: list[str], signature: dict[str, Any]) -> str:
-    load = ["    graph_def = tf.GraphDef.FromString(open(path, 'rb').read())"]
+    """A bare graph runs in a session, on TensorFlow 2 as well."""
+    load = ["graph_def = tf.GraphDef.FromString(open(path, 'rb').read())"]
     if is_text_graph(path):
         load = [
-            "    from google.protobuf import text_format",
-            "    graph_def = text_format.Parse(open(path).read(), tf.GraphDef())",
+            "from google.protobuf import text_format",
+            "graph_def = text_format.Parse(open(path).read(), tf.GraphDef())",
         ]
-    load.append("    tf.import_graph_def(graph_def, name='')")
-    load += [f"    session.run({name!a})" for name in initializers]
-    return _snippet(path, load, signature)
+    call = [
+        *("fetches = {", *(f"    {end['key']!a}: {end['tensor']!a}," for end in signature["outputs"]), "}"),
+        *load,
+        "with tf.Session(graph=tf.Graph()) as session:",
+        "    tf.import_graph_def(graph_def, name='')",
+        *(f"    session.run({name!a})" for name in initializers),
+        "    print(session.run(fetches, inputs))",
+    ]
+    return _snippet("tensorflow.compat.v1", path, {end["tensor"]: end for end in signature["inputs"]}, call)
 
 
-def _snippet(path: Path, load: list[str], signature: dict[str, Any]) -> str:
-    lines = ["import numpy as np", "import tensorflow.compat.v1 as tf", "", f"path = {str(path)!a}", "feeds = {"]
-    lines += [f"    {end['tensor']!a}: {_array(end)}," for end in signature["inputs"]]
-    lines += ["}", "fetches = {", *(f"    {end['key']!a}: {end['tensor']!a}," for end in signature["outputs"]), "}"]
-    return "\n".join(
-        [*lines, "with tf.Session(graph=tf.Graph()) as session:", *load, "    print(session.run(fetches, feeds))"]
-    )
+def _snippet(module: str, path: Path, inputs: dict[str, Any], call: list[str]) -> str:
+    lines = ["import numpy as np", f"import {module} as tf", "", f"path = {str(path)!a}", "inputs = {"]
+    return "\n".join([*lines, *(f"    {name!a}: {_array(end)}," for name, end in inputs.items()), "}", *call])
