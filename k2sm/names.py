@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from typing import Sequence
+from typing import Iterable, Sequence
 
 
 def graph_name(name: str) -> str:
@@ -38,6 +38,13 @@ class UniqueNames:
 
     def __init__(self) -> None:
         self._uses: dict[str, int] = {}
+
+    @classmethod
+    def beside(cls, nodes: Iterable[str]) -> UniqueNames:
+        """Names under which there is none of these nodes."""
+        unique = cls()
+        unique._uses = {name.partition("/")[0].lower(): 0 for name in nodes}
+        return unique
 
     def take(self, name: str) -> str:
         unique = name

@@ -17,6 +17,8 @@ TARGETS = ("1.15",)
 DEFAULT_SIGNATURE = "serving_default"
 DEFAULT_TAG = "serve"
 IMAGE_SIGNATURE = "serving_image"
+LABEL_KEYS = ("labels", "scores")
+DEFAULT_TOP_K = 5
 
 _CHOICES = {
     "quantize": QUANTIZATIONS,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Sequence
 
 from k2sm.check.candidates.exports import choose, loadable_graph, open_graph, side_of
@@ -11,6 +11,7 @@ from k2sm.check.candidates.unrounded import unrounded_graph
 from k2sm.check.inputs.user_samples import UserSamples
 from k2sm.check.joining import unchecked_note
 from k2sm.check.judge import Judge
+from k2sm.check.labels import check_labels, without_labels
 from k2sm.check.matching import CountMismatch, graph_def_outputs, in_order_of, require_open_state
 from k2sm.check.references.record import make_record
 from k2sm.check.references.witness import Witness
@@ -29,7 +30,7 @@ from k2sm.options import SharedOptions
 class Outcome:
     report: VerificationReport
     stored: VerificationReport | None = None  # without the user's samples, for the manifest
-    record: dict[str, Any] | None = None  # for replay
+    records: dict[str, dict[str, Any]] = field(default_factory=dict)  # for replay, by signature
 
 
 def verify_export(
@@ -53,6 +54,8 @@ def verify_export(
             offered = _with_outputs(export, meta_graph, name, reference, options)
             graph = loadable_graph(export, meta_graph, {name: offered, **others})
             runner = sessions.enter_context(contextlib.closing(open_graph(export, meta_graph, graph)))
+            if len(offered.outputs) != len(reference.signature.outputs):  # another export may have labels too
+                offered = without_labels(export, offered)
             exported = side_of(export, runner, in_order_of(reference, side_of(export, runner, offered).signature))
             unrounded = _unrounded(judge, export, meta_graph, reference, exported, sessions)
         except (CountMismatch, RunError) as error:
@@ -64,6 +67,9 @@ def verify_export(
         verification = Verification(judge, reference, exported, unrounded, witnesses)
         verification.on_synthetic_inputs()
         check_signatures(judge, export, exported, others, verification.trials)
+        if offered != graph.signatures[name]:
+            batches = [_in_order(trial.inputs, exported.signature, offered) for trial in verification.trials]
+            check_labels(judge.board, export, runner, name, batches)
         note_unchecked(findings, export, meta_graph)
         stored = judge.report()
         verification.hear_witnesses()
@@ -73,7 +79,12 @@ def verify_export(
             verification.on_users_samples(samples)
         verification.finish()
     check_files(findings, export)
-    return Outcome(judge.report(), stored if stored.findings.batches and stored.passed else None, record)
+    is_stored = stored.findings.batches and stored.passed
+    return Outcome(judge.report(), stored if is_stored else None, {name: record} if record else {})
+
+
+def _in_order(inputs: Sequence[Any], given: Signature, wanted: Signature) -> list[Any]:
+    return [inputs[given.inputs.index(end)] for end in wanted.inputs]
 
 
 def _add_witnesses(stored: Findings, heard: Findings) -> None:

@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 import contextlib
+from pathlib import Path
+from typing import Sequence
 
 from k2sm.check.candidates.exports import choose, loadable_graph, open_graph, side_of
 from k2sm.check.comparison import HALF_PRECISION_RULE
 from k2sm.check.exports import check_files, note_unchecked
 from k2sm.check.inputs.trials import Trial
 from k2sm.check.inputs.user_samples import UserSamples
+from k2sm.check.joining import joined
 from k2sm.check.judge import Judge
+from k2sm.check.labels import check_labels, without_labels
 from k2sm.check.matching import contract_problems
+from k2sm.check.parts import chosen_parts, note_other_parts, title_of, view_of, with_titles
 from k2sm.check.references import record
 from k2sm.check.references.recorded import RecordedOutputs, usable_batches
 from k2sm.check.result import VerificationReport
@@ -21,62 +26,77 @@ from k2sm.check.signatures import check_signatures, other_signatures
 from k2sm.errors import K2smError, UsageError
 from k2sm.export import manifest
 from k2sm.export.keys import Keys
-from k2sm.export.reading import Export, recorded_signature
+from k2sm.export.manifest import Manifest
+from k2sm.export.reading import Export, MetaGraph, recorded_signature
 from k2sm.graph.frozen import Signature
 from k2sm.options import VerifyOptions
 
 
 def replay(export: Export, options: VerifyOptions) -> VerificationReport:
-    recorded = export.recorded
-    has_record = (export.path / record.PATH).is_file()
-    if not has_record and not options.expected and not (recorded and record.PATH in recorded.files):
-        raise K2smError(
-            "This export has no replay record; `convert` stores one in a SavedModel that it has verified.",
-            "Give the Keras file too: k2sm verify MODEL EXPORT.",
-        )
+    """Replay every signature that the options leave. The user's samples are for one."""
     if options.inputs and not options.expected:
         raise UsageError("Without MODEL, --inputs needs --expected: there is nothing else to compare with.")
     if options.python:
         raise UsageError("--python needs MODEL, the file that this Python is to load.")
-    first = recorded.signatures[0] if recorded and recorded.signatures else None
-    meta_graph, name = choose(export, options.tags, options.signature or first)
-    if has_record and recorded and name in recorded.signatures[1:]:
-        if not options.expected:
-            raise UsageError(f"The record is of the signature {first} alone.", "Give the original too, or --expected.")
-        has_record = False
-    signature = meta_graph.graph.signatures[name]
+    reports: dict[str, VerificationReport] = {}
+    parts: Sequence[Manifest | None] = chosen_parts(export, options) or [None]
+    for part in parts[: 1 if options.inputs else None]:
+        view = view_of(export, part) if part else export
+        meta_graph, first = choose(view, options.tags, options.signature)
+        own = view.recorded.model_signatures if view.recorded and not (options.signature or options.inputs) else []
+        for name in dict.fromkeys([first, *(one for one in own if one in meta_graph.graph.signatures)]):
+            path = record.path_of(view.recorded, name)
+            if options.expected or (export.path / path).is_file() or (view.recorded and path in view.recorded.files):
+                report = _replay(view, meta_graph, name, options, checks_files=not reports)
+                reports[title_of(name, part, export)] = with_titles(report, part, export)
+    if not reports:
+        raise K2smError(
+            "This export has no replay record; `convert` stores one in a SavedModel that it has verified.",
+            "Give the Keras file too: k2sm verify MODEL EXPORT.",
+        )
+    return note_other_parts(joined(reports), export).require_decided()
+
+
+def _replay(
+    export: Export, meta_graph: MetaGraph, name: str, options: VerifyOptions, checks_files: bool
+) -> VerificationReport:
+    recorded, path = export.recorded, export.path / record.path_of(export.recorded, name)
+    whole = meta_graph.graph.signatures[name]
+    signature = without_labels(export, whole)
     others = other_signatures(export, meta_graph, name, options.signature is not None)
     board = Scoreboard([end.key for end in signature.outputs], recorded.options.seed if recorded else options.seed)
     judge, findings = Judge(board, options.rtol, options.atol), board.findings
-    if has_record:
-        findings.problems += _signature_changes(export, signature)
+    if path.is_file() and not (recorded and name in recorded.signatures[1:]):
+        findings.problems += _signature_changes(export, whole)
     with contextlib.ExitStack() as sessions:
         try:
-            graph = loadable_graph(export, meta_graph, {name: signature, **others})
+            graph = loadable_graph(export, meta_graph, {name: whole, **others})
             runner = sessions.enter_context(contextlib.closing(open_graph(export, meta_graph, graph)))
             side = side_of(export, runner, signature)
         except RunError as error:
             findings.problems.append(f"The export does not load on this TensorFlow: {error}.")
         if not findings.problems:
             findings.signatures.append(name)
-            trials = _replay_record(judge, export, side) if has_record else []
+            trials = _replay_record(judge, path, side) if path.is_file() else []
             if options.inputs:
                 trials += _compare_with_expected(judge, export, side, options)
             check_signatures(judge, export, side, others, trials)
+            check_labels(board, export, runner, name, [trial.inputs for trial in trials])
             note_unchecked(findings, export, meta_graph)
-    check_files(findings, export)
-    return judge.report().require_decided()
+    if checks_files:
+        check_files(findings, export)
+    return judge.report()
 
 
-def _replay_record(judge: Judge, export: Export, side: Side) -> list[Trial]:
+def _replay_record(judge: Judge, path: Path, side: Side) -> list[Trial]:
     judge.board.findings.compared_with[record.NAME] = record.DESCRIPTION
     trials = []
-    for expected in record.expectations(export.path, side, with_logits=not judge.has_users_limits):
+    for expected in record.expectations(path, side, with_logits=not judge.has_users_limits):
         trials.append(expected.trial)
         judge.board.findings.batches.append(expected.trial.summary())
         judge.hear(side, expected)
     if not trials:
-        raise K2smError(f"{record.PATH} holds no batch.", "Convert the model again.")
+        raise K2smError(f"{path.parent.name}/{path.name} holds no batch.", "Convert the model again.")
     return trials
 
 

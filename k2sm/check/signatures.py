@@ -7,15 +7,15 @@ from typing import Sequence
 
 from k2sm.check.inputs.trials import Trial, TrialSet, image_trial
 from k2sm.check.judge import Expectation, Judge
+from k2sm.check.labels import check_labels
 from k2sm.check.runnable import Watched
 from k2sm.check.sides import Side
 from k2sm.export.reading import Export, MetaGraph
 from k2sm.graph.frozen import Endpoint, Signature
-from k2sm.options import IMAGE_SIGNATURE
 
 
-def image_scaling(export: Export) -> str | None:
-    return export.recorded.options.image_input if export.recorded else None
+def image_signature(export: Export) -> str | None:
+    return export.recorded.image_signature if export.recorded else None
 
 
 def other_signatures(export: Export, meta_graph: MetaGraph, name: str, is_chosen: bool) -> dict[str, Signature]:
@@ -31,7 +31,7 @@ def other_signatures(export: Export, meta_graph: MetaGraph, name: str, is_chosen
         for other, signature in signatures.items()
         if other != name
         and (
-            (other == IMAGE_SIGNATURE and image_scaling(export) and name not in own[1:])
+            (other == image_signature(export) and name not in own[1:])
             or (not is_chosen and other not in own and interface(signature) == interface(signatures[name]))
         )
     }
@@ -40,12 +40,13 @@ def other_signatures(export: Export, meta_graph: MetaGraph, name: str, is_chosen
 def check_signatures(
     judge: Judge, export: Export, verified: Side, others: dict[str, Signature], trials: Sequence[Trial]
 ) -> None:
-    random, scaling = verified.random_outputs(can_fix_draws=True), image_scaling(export)
+    random = verified.random_outputs(can_fix_draws=True)
+    scaling = export.recorded.options.image_input if export.recorded else None
     watched = [Watched(key, index) for index, key in enumerate(judge.board.keys) if index not in random]
     if not judge.has_users_limits:
         watched += [replace(one, is_output=False) for one in watched if verified.last_ops()[one.index]]
     for name, signature in others.items():
-        is_image = name == IMAGE_SIGNATURE and scaling is not None
+        is_image = name == image_signature(export)
         by_key = [{end.key: end for end in side} for side in (signature.inputs, signature.outputs)]
         if any(end.key not in by_key[1] for end in verified.signature.outputs):
             judge.board.add_problem(f"The signature {name}", "lacks an output")
@@ -69,6 +70,7 @@ def check_signatures(
                 source = f"the verified signature, in {name}"
                 expected = Expectation(source, trial, shared, trial.expected, verified, is_gauge_trusted=False)
                 judge.hear(side, expected, actual)
+                check_labels(judge.board, export, verified.runner, name, [given.inputs] if is_image else [])
         judge.board.findings.set_aside += usable.set_aside
         if usable.usable:
             judge.board.findings.signatures.append(name)

@@ -9,6 +9,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Sequence
 
 import google.protobuf
 import h5py
@@ -43,7 +44,13 @@ class Fingerprint:
             call = hashlib.sha256(options.architecture_code[1].encode()).hexdigest()
             architecture = f"{architecture}:call_{call}"
         return cls(
-            replace(options, architecture=architecture, custom_objects=list(code)),
+            replace(
+                options,
+                architecture=architecture,
+                custom_objects=list(code),
+                vocabulary=[f"{Path(name).name} {sha256(Path(name))}" for name in options.vocabulary],
+                labels=options.labels and sha256(Path(options.labels)),
+            ),
             {"k2sm": __version__, **stack.versions()},
             None if options.expected or options.python or is_live else toolchain_sha256(),
         )
@@ -53,21 +60,29 @@ class Fingerprint:
         """The user's code may read anything, so only running it again shows what it gives."""
         return not (self.options.custom_objects or self.options.trust_code or self.options.architecture_code)
 
-    def matching_export(self, folder: Path, source: Path) -> Manifest | None:
-        """Return the manifest of the export in `folder` if it is intact, and was made from the same things."""
-        if self.options.force or self.options.inputs or not self.toolchain_sha256:
-            return None
-        recorded = manifest.load(folder)
-        if (
-            recorded is None
-            or (recorded.versions, recorded.toolchain_sha256) != (self.versions, self.toolchain_sha256)
-            or recorded_options(recorded.options) != recorded_options(self.options)
-            or (self.options.verify and not recorded.verification)  # only the user's samples verified it
-        ):
-            return None
-        with ThreadPoolExecutor(1) as background:
-            is_intact = background.submit(recorded.is_intact, folder)
-            return recorded if source_sha256(source) == recorded.source_sha256 and is_intact.result() else None
+    def fits(self, recorded: Manifest) -> bool:
+        return (
+            not (self.options.force or self.options.inputs or not self.toolchain_sha256)
+            and (recorded.versions, recorded.toolchain_sha256) == (self.versions, self.toolchain_sha256)
+            and recorded_options(recorded.options) == recorded_options(self.options)
+        )
+
+
+def matching_export(folder: Path, fingerprints: Sequence[Fingerprint], sources: Sequence[Path]) -> Manifest | None:
+    """Return the manifest of the export in `folder` if it is intact, and each part was made from the same things."""
+    options = fingerprints[0].options
+    recorded = None if options.force else manifest.load(folder)
+    if (
+        recorded is None
+        or len(recorded.parts) != len(fingerprints)
+        or not all(map(Fingerprint.fits, fingerprints, recorded.parts))
+        or (options.verify and not recorded.verification)  # only the user's samples verified it
+    ):
+        return None
+    with ThreadPoolExecutor(1) as background:
+        is_intact = background.submit(recorded.is_intact, folder)
+        is_same = all(source_sha256(path) == part.source_sha256 for path, part in zip(sources, recorded.parts))
+        return recorded if is_same and is_intact.result() else None
 
 
 def source_sha256(model: Path) -> str:

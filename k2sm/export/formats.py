@@ -28,7 +28,7 @@ class Format:
     noun: str
     suffix: str  # empty for a folder
     options: tuple[str, ...]  # those of _FEATURES that it takes
-    write: Callable[..., Any]  # (path, graph, manifest) -> the hashes of the files that it hashed on the way
+    write: Callable[..., Any]  # (path, manifest, *graphs) -> the hashes of the files that it hashed on the way
     open: Callable[..., Any]  # (path) -> Export
 
     @property

@@ -12,14 +12,20 @@ from k2sm.errors import K2smError, UsageError
 from k2sm.options import ConvertOptions
 from k2sm.source.shared_file import SharedFile
 
-FORMAT = 1
+FORMAT = 2  # format 1 had one part, and no labels
 PATH = "assets.extra/k2sm.json"
 
 # A bare GraphDef has no folder, so its first node carries the record. Loaders ignore such attributes.
 _GRAPH_ATTRIBUTE = "_k2sm"
 _GRAPH_HEAD_BYTES = 2**16
 _REQUIRED = ("source_sha256", "options", "versions", "inputs", "outputs")
-_CONTAINERS: dict[str, type] = {"options": dict, "versions": dict, "files": dict, "notes": list}
+_TYPES: dict[str, type] = {
+    **dict.fromkeys(("options", "versions", "files"), dict),
+    **dict.fromkeys(("notes", "tags", "signatures", "further_parts"), list),
+    "scope": str,
+    "label_file": str,
+    "first_record": int,
+}
 _UNRECORDED_OPTIONS = ("force", "model_version", "inputs", "expected", "python")
 
 
@@ -33,7 +39,10 @@ class RecordedEndpoint:
 
 @dataclass
 class Manifest:
-    """Each field is stored under its name. A field that an older export lacks takes its default."""
+    """Each field is stored under its name. A field that an older export lacks takes its default.
+
+    An export has a part for each model in it. The manifest is that of the first, and holds those of the others.
+    """
 
     source_sha256: str
     options: ConvertOptions  # files among them are given by their hashes
@@ -55,23 +64,47 @@ class Manifest:
     nodes: dict[str, int] = field(default_factory=dict)
     bytes: dict[str, int] = field(default_factory=dict)
     tensorflow_1_15: dict[str, Any] = field(default_factory=dict)
+    label_file: str = ""  # in assets/
+    scope: str = ""  # of its nodes, where it shares a MetaGraph
+    first_record: int = 0  # the replay records are numbered through the signatures of all parts
+    # The rest is of the whole export.
+    further_parts: list[Manifest] = field(default_factory=list)
     verification: dict[str, Any] | None = None
     files: dict[str, str] = field(default_factory=dict)  # SHA-256 by path; empty for a single file, or while staged
 
+    @property
+    def parts(self) -> list[Manifest]:
+        return [self, *self.further_parts]
+
+    @property
+    def image_signature(self) -> str | None:
+        return self.signatures[-1] if self.options.image_input and self.signatures else None
+
+    @property
+    def model_signatures(self) -> list[str]:
+        """Those that are not derived from another."""
+        return [name for name in self.signatures if name != self.image_signature]
+
     def to_json(self) -> dict[str, Any]:
-        return {"format": FORMAT, **asdict(self), "options": recorded_options(self.options)}
+        further = [part.to_json() for part in self.further_parts]
+        own = asdict(replace(self, further_parts=[]))
+        return {"format": FORMAT, **own, "options": recorded_options(self.options), "further_parts": further}
 
     @classmethod
-    def from_json(cls, record: dict[str, Any] | None) -> Manifest | None:
+    def from_json(cls, record: Any) -> Manifest | None:
         """Return None for a record that k2sm cannot have written."""
-        if record is None or not all(isinstance(record.get(name, kind()), kind) for name, kind in _CONTAINERS.items()):
-            return None
         try:
-            typed = {side: [RecordedEndpoint(**end) for end in record[side]] for side in ("inputs", "outputs")}
-            options = ConvertOptions(**_fields_of(ConvertOptions, record["options"]))
-        except (TypeError, AttributeError, UsageError):
+            return cls._typed(record, [cls._typed(part, []) for part in record.get("further_parts", [])])
+        except (TypeError, AttributeError, KeyError, UsageError):
             return None
-        return cls(**{**_fields_of(cls, record), **typed, "options": options})
+
+    @classmethod
+    def _typed(cls, record: dict[str, Any], further_parts: list[Manifest]) -> Manifest:
+        if not all(isinstance(record.get(name, kind()), kind) for name, kind in _TYPES.items()):
+            raise TypeError("a field has the wrong type")
+        ends = {side: [RecordedEndpoint(**end) for end in record[side]] for side in ("inputs", "outputs")}
+        options = ConvertOptions(**_fields_of(ConvertOptions, record["options"]))
+        return cls(**{**_fields_of(cls, record), **ends, "options": options, "further_parts": further_parts})
 
     def is_intact(self, folder: Path) -> bool:
         return files_in(folder) == sorted(self.files) and not self.changed_files(folder)

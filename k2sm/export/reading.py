@@ -61,8 +61,11 @@ class Export:
     recorded: Manifest | None  # set where k2sm wrote the export
 
 
-def read_export(path: Path) -> Export:
-    return FORMATS[sniff.require_export(path)].open(path)
+def read_export(path: Path, staged: Manifest | None = None) -> Export:
+    """`staged` is the manifest of an export that is still being made, and is stored last."""
+    kind = sniff.require_export(path)
+    export = read_saved_model(path, staged) if kind == sniff.SAVED_MODEL else FORMATS[kind].open(path)
+    return replace(export, recorded=staged or export.recorded)
 
 
 def read_graph_def(path: Path) -> Export:
@@ -75,13 +78,13 @@ def read_graph_def(path: Path) -> Export:
     return Export(path, sniff.GRAPH_DEF, [MetaGraph([], graph)], record)
 
 
-def read_saved_model(path: Path) -> Export:
+def read_saved_model(path: Path, staged: Manifest | None = None) -> Export:
     folder = path if path.is_dir() else path.parent
     file = next(folder / name for name in sniff.SAVED_MODEL_FILES if (folder / name).is_file())
     saved, contents = _parse(file, saved_model_pb2.SavedModel(), (wire.META_GRAPHS, wire.GRAPH_DEF, *_TO_CONTENT))
     if not saved.meta_graphs:
         raise K2smError(f"{file.name} holds no MetaGraph.", "Export the model again.")
-    record = manifest.load(folder)
+    record = staged or manifest.load(folder)
     return Export(folder, sniff.SAVED_MODEL, [_meta_graph(one, contents, record) for one in saved.meta_graphs], record)
 
 
@@ -179,6 +182,8 @@ def _view(dtype: Any, shape: list[int], content: np.ndarray) -> np.ndarray:
 
 def _meta_graph(proto: Any, contents: list[tuple[int, Content]], record: Manifest | None) -> MetaGraph:
     signatures, methods = {}, {}
+    parts = record.parts if record else []
+    parts = [one for one in parts if len(parts) == 1 or set(one.tags) == set(proto.meta_info_def.tags)]
     initializers = [
         name
         for key in _INIT_COLLECTIONS
@@ -189,9 +194,10 @@ def _meta_graph(proto: Any, contents: list[tuple[int, Content]], record: Manifes
         if name == _INIT_SIGNATURE:
             initializers += [node_name(info.name) for info in definition.outputs.values()]
         else:
+            part = next((one for one in parts if name in (*one.signatures[:1], one.image_signature)), None)
             signatures[name] = Signature(
-                _endpoints(definition.inputs, record.inputs if record else []),
-                _endpoints(definition.outputs, record.outputs if record else []),
+                _endpoints(definition.inputs, part.inputs if part else []),
+                _endpoints(definition.outputs, part.outputs if part else []),
             )
             methods[name] = definition.method_name
     graph = replace(_with_lazy_weights(proto.graph_def, contents), signatures=signatures, initializers=initializers)

@@ -6,7 +6,7 @@ import contextlib
 import os
 import tempfile
 from pathlib import Path
-from typing import Any, Iterator, Mapping
+from typing import Any, Iterator, Mapping, Sequence
 
 import numpy as np
 import tensorflow as tf
@@ -15,24 +15,36 @@ from tensorflow.core.framework import variable_pb2
 from k2sm.arrays import LazyArray
 from k2sm.errors import K2smError
 from k2sm.graph.frozen import FrozenGraph
+from k2sm.graph.merging import content_keys
 from k2sm.graph.nodes import make_const, make_node
 from k2sm.graph.session import open_session
+from k2sm.names import UniqueNames
 
 CHECKPOINT = "variables/variables"
-_SCOPE = "k2sm_restore"
+RESTORE_SCOPE = "k2sm_restore"
 
 
-def with_variables(graph: FrozenGraph, meta_graph: Any) -> FrozenGraph:
+def checkpoint_keys(graphs: Sequence[FrozenGraph]) -> list[dict[str, str]]:
+    """For each graph, the key in the one checkpoint of each of its weights. Equal weights share a key."""
+    unique, keys = UniqueNames(), {}
+    contents = content_keys([graph.weights for graph in graphs])
+    for name, content in (item for group in contents for item in group.items()):
+        if content not in keys:
+            keys[content] = unique.take(name)
+    return [{name: keys[content] for name, content in group.items()} for group in contents]
+
+
+def with_variables(graph: FrozenGraph, meta_graph: Any, keys: Mapping[str, str]) -> FrozenGraph:
     """Return the graph that reads variables, and enter their saver and their list into `meta_graph`."""
     names = list(graph.weights)
     dtypes = tf.compat.v1.AttrValue()
     dtypes.list.type.extend(tf.as_dtype(array.dtype).as_datatype_enum for array in graph.weights.values())
     arguments = [
-        make_const(f"{_SCOPE}/prefix", b"model"),
-        make_const(f"{_SCOPE}/names", np.array([name.encode() for name in names], object)),
-        make_const(f"{_SCOPE}/slices", np.array([b""] * len(names), object)),
+        make_const(f"{RESTORE_SCOPE}/prefix", b"model"),
+        make_const(f"{RESTORE_SCOPE}/names", np.array([keys[name].encode() for name in names], object)),
+        make_const(f"{RESTORE_SCOPE}/slices", np.array([b""] * len(names), object)),
     ]
-    restore = make_node(f"{_SCOPE}/RestoreV2", "RestoreV2", [node.name for node in arguments], dtypes=dtypes)
+    restore = make_node(f"{RESTORE_SCOPE}/RestoreV2", "RestoreV2", [node.name for node in arguments], dtypes=dtypes)
     nodes, assignments = [], []
     for node in graph.graph_def.node:
         if node.name not in graph.weights:
@@ -56,7 +68,7 @@ def with_variables(graph: FrozenGraph, meta_graph: Any) -> FrozenGraph:
             is_resource=True,
         )
         meta_graph.collection_def["variables"].bytes_list.value.append(definition.SerializeToString())
-    restore_all = make_node(f"{_SCOPE}/all", "NoOp", [f"^{node.name}" for node in assignments])
+    restore_all = make_node(f"{RESTORE_SCOPE}/all", "NoOp", [f"^{node.name}" for node in assignments])
     saver = meta_graph.saver_def
     saver.filename_tensor_name = saver.save_tensor_name = f"{arguments[0].name}:0"
     saver.restore_op_name, saver.version = restore_all.name, saver.V2

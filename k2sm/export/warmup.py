@@ -11,6 +11,7 @@ from k2sm.errors import K2smError
 from k2sm.export.wire import MAP_KEY, MAP_VALUE, field_bytes
 
 PATH = "assets.extra/tf_serving_warmup_requests"
+MAX_REQUESTS = 1000
 
 # Field numbers of Serving's PredictionLog, PredictLog, PredictRequest and ModelSpec.
 _PREDICT_LOG, _REQUEST, _MODEL_SPEC, _INPUTS, _SIGNATURE_NAME = 6, 1, 1, 2, 3

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import itertools
 import re
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -17,7 +18,7 @@ from k2sm.arrays import LazyArray
 from k2sm.errors import K2smError
 from k2sm.export import manifest, wire
 from k2sm.export.manifest import Manifest
-from k2sm.export.variables import with_variables, write_checkpoint
+from k2sm.export.variables import checkpoint_keys, with_variables, write_checkpoint
 from k2sm.export.wire import Pieces
 from k2sm.graph.compatibility import graph_bytes
 from k2sm.graph.frozen import Endpoint, FrozenGraph
@@ -54,6 +55,8 @@ def _meta_graph_of(graph: FrozenGraph, tags: Sequence[str]) -> Any:
                 infos[endpoint.key].CopyFrom(_tensor_info(endpoint))
     if graph.initializers:
         meta_graph.collection_def[INIT_COLLECTION].node_list.value.extend(graph.initializers)
+    for node, asset in graph.assets.items():
+        meta_graph.asset_file_def.add(filename=asset.name).tensor_info.name = f"{node}:0"
     return meta_graph
 
 
@@ -65,30 +68,43 @@ def _tensor_info(endpoint: Endpoint) -> Any:
     )
 
 
-def write_saved_model(folder: Path, graph: FrozenGraph, recorded: Manifest) -> dict[str, str]:
+def write_saved_model(folder: Path, recorded: Manifest, *graphs: FrozenGraph) -> dict[str, str]:
+    """There is a graph for each set of tags among the manifest's parts, in their order."""
     folder.mkdir()
-    meta_graph = _meta_graph_of(graph, recorded.tags)
+    tags = {frozenset(part.tags): part.tags for part in recorded.parts}.values()
+    contents = [(graph, _meta_graph_of(graph, one)) for graph, one in zip(graphs, tags)]
     if not recorded.frozen:
-        write_checkpoint(folder, graph.weights)
-        graph = with_variables(graph, meta_graph)
+        keys = checkpoint_keys(graphs)
+        write_checkpoint(folder, {own[name]: one.weights[name] for one, own in zip(graphs, keys) for name in own})
+        contents = [
+            (with_variables(graph, meta_graph, own) if own else graph, meta_graph)
+            for (graph, meta_graph), own in zip(contents, keys)
+        ]
+    for asset in {asset for graph in graphs for asset in graph.assets.values()}:
+        (folder / "assets").mkdir(exist_ok=True)
+        (folder / "assets" / asset.name).write_bytes(asset.content)
     name = "saved_model.pbtxt" if recorded.options.as_text else "saved_model.pb"
-    return {name: _write_graph(folder / name, graph, meta_graph, recorded.options.as_text)}
+    return {name: _write_graphs(folder / name, contents, recorded.options.as_text)}
 
 
-def write_graph_def(path: Path, graph: FrozenGraph, recorded: Manifest) -> dict[str, str]:
+def write_graph_def(path: Path, recorded: Manifest, graph: FrozenGraph) -> dict[str, str]:
     manifest.embed(graph.graph_def, recorded)
     if graph_bytes(graph) > MAX_GRAPH_BYTES - 2**20:
         raise K2smError(
             "The weights do not fit the 2 GB that a GraphDef can hold.",
             "Leave out --format graph-def, or use --quantize.",
         )
-    _write_graph(path, graph, None, recorded.options.as_text)
+    _write_graphs(path, [(graph, None)], recorded.options.as_text)
     return {}
 
 
-def _write_graph(path: Path, graph: FrozenGraph, meta_graph: Any, as_text: bool) -> str:
-    """Write a SavedModel's proto or, without `meta_graph`, a bare GraphDef. Return the file's SHA-256."""
-    chunks = _text(graph, meta_graph) if as_text else _binary(graph, meta_graph)
+def _write_graphs(path: Path, contents: Sequence[tuple[FrozenGraph, Any]], as_text: bool) -> str:
+    """Write graphs with their MetaGraphs as a SavedModel's proto, or one without as a GraphDef. Return its SHA-256."""
+    header = saved_model_pb2.SavedModel(saved_model_schema_version=None if contents[0][1] is None else 1)
+    chunks = itertools.chain(
+        [text_format.MessageToString(header).encode() if as_text else _serialised(header)],
+        *itertools.starmap(_text if as_text else _binary, contents),
+    )
     digest = hashlib.sha256()
     with path.open("wb") as file, ThreadPoolExecutor(1) as hasher:
         hashing = hasher.submit(digest.update, b"")
@@ -139,8 +155,7 @@ def _binary(graph: FrozenGraph, meta_graph: Any) -> Iterable[Any]:
         pieces += wire.field(wire.NODE, [_serialised(const), *wire.field(wire.ATTR, entry)])
     pieces.append(_serialised(graph.with_nodes([]).graph_def))
     if meta_graph is not None:
-        whole = wire.field(wire.META_GRAPHS, [_serialised(meta_graph), *wire.field(wire.GRAPH_DEF, pieces)])
-        pieces = [_serialised(saved_model_pb2.SavedModel(saved_model_schema_version=1)), *whole]
+        pieces = wire.field(wire.META_GRAPHS, [_serialised(meta_graph), *wire.field(wire.GRAPH_DEF, pieces)])
     return (chunk for piece in pieces for chunk in ([piece] if isinstance(piece, bytes) else _raw(piece)))
 
 
@@ -156,7 +171,7 @@ def _text(graph: FrozenGraph, meta_graph: Any) -> Iterator[Any]:
             const.attr["value"].tensor.CopyFrom(value)
             node.CopyFrom(const)
     if meta_graph is not None:
-        saved_model = saved_model_pb2.SavedModel(saved_model_schema_version=1, meta_graphs=[meta_graph])
+        saved_model = saved_model_pb2.SavedModel(meta_graphs=[meta_graph])
         saved_model.meta_graphs[0].graph_def.CopyFrom(message)
         message = saved_model
     for index, part in enumerate(_TEXT_SLOT.split(text_format.MessageToString(message).encode())):

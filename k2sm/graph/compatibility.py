@@ -38,8 +38,8 @@ def graph_bytes(graph: FrozenGraph) -> int:
     return graph.graph_def.ByteSize() + sum(array.nbytes + 32 for array in graph.weights.values())
 
 
-def fits_1_15(graph: FrozenGraph) -> bool:
-    return graph_bytes(graph) <= MAX_BYTES_ON_1_15
+def fits_1_15(*graphs: FrozenGraph) -> bool:
+    return sum(map(graph_bytes, graphs)) <= MAX_BYTES_ON_1_15
 
 
 def obstacles_anywhere(graph: FrozenGraph) -> Iterator[Obstacle]:

@@ -28,6 +28,14 @@ class Signature:
 
 
 @dataclass(frozen=True)
+class Asset:
+    """A file in `assets/`."""
+
+    name: str
+    content: bytes
+
+
+@dataclass(frozen=True)
 class FrozenGraph:
     """A graph whose weights are placeholders, with their values in `weights`, so that it is cheap to copy."""
 
@@ -35,10 +43,14 @@ class FrozenGraph:
     weights: dict[str, LazyArray]
     signatures: dict[str, Signature]
     initializers: list[str] = field(default_factory=list)  # nodes that fill lookup tables
+    assets: dict[str, Asset] = field(default_factory=dict)  # by the node that a loader feeds with the path
 
     @property
     def signature(self) -> Signature:
         return next(iter(self.signatures.values()))
+
+    def only(self, signature: str) -> FrozenGraph:
+        return replace(self, signatures={signature: self.signatures[signature]})
 
     def roots(self) -> list[str]:
         """The nodes that callers name, which no pass may rename or remove."""

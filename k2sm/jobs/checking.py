@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-from pathlib import Path
 from typing import Callable, Sequence
 
 from k2sm.build.trace import Trace
@@ -17,8 +16,7 @@ from k2sm.check.result import VerificationReport
 from k2sm.errors import MismatchError
 from k2sm.export import manifest
 from k2sm.export.keys import Keys
-from k2sm.export.manifest import Manifest
-from k2sm.export.reading import Export, read_export
+from k2sm.export.reading import Export
 from k2sm.options import ConvertOptions, SharedOptions
 
 
@@ -38,12 +36,8 @@ def verify_traced(
     return outcome
 
 
-def verify_staged(
-    verify: Callable[[Export], Outcome], staged: Path, recorded: Manifest, options: ConvertOptions
-) -> tuple[VerificationReport, VerificationReport | None]:
-    """Return the report, and the part of it that the manifest stores."""
-    export = read_export(staged)
-    export.recorded = recorded
+def verify_staged(verify: Callable[[Export], Outcome], export: Export, options: ConvertOptions) -> Outcome:
+    """Raise unless it passes, and store its replay records."""
     outcome = verify(export)
     if not outcome.report.passed:
         raise MismatchError(
@@ -51,9 +45,9 @@ def verify_staged(
             _remedy(outcome.report, options),
             outcome.report.to_json(),
         )
-    if outcome.record and staged.is_dir():
-        manifest.write_json(staged / record.PATH, outcome.record)
-    return outcome.report, outcome.stored
+    for signature, content in outcome.records.items() if export.path.is_dir() else ():
+        manifest.write_json(export.path / record.path_of(export.recorded, signature), content)
+    return outcome
 
 
 def _remedy(report: VerificationReport, options: ConvertOptions) -> str:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Callable, Sequence, TypeVar
+from typing import Any, Callable, Iterator, Sequence, TypeVar
 
 import numpy as np
 
@@ -29,7 +30,7 @@ class KerasFile:
         self._path, self._options, self._resources = path, options, resources
         self._refusal: K2smError | None = None
         self._plan: Plan | None = None
-        self.witnesses = start_witnesses(options, resources) if starts_witnesses else []
+        self._witnesses = start_witnesses(options, resources) if starts_witnesses else []
         self.source = preparing.read(path, options, resources)
 
     def prepare(self) -> None:
@@ -40,8 +41,20 @@ class KerasFile:
                 raise
             self._refusal = error
             return
-        for witness in self.witnesses:
+        self._hand_to(self._witnesses)
+
+    def _hand_to(self, witnesses: Sequence[NativeKeras]) -> None:
+        assert self._plan
+        for witness in witnesses:
             witness.load(self._path, self._plan, self._options)
+
+    @contextlib.contextmanager
+    def witnesses(self) -> Iterator[Sequence[NativeKeras]]:
+        """Those that started with the job, or else new ones, which last no longer than they are needed."""
+        with ExitStack() as briefly:
+            late = [] if self._witnesses else start_witnesses(self._options, briefly)
+            self._hand_to(late)
+            yield self._witnesses or late
 
     def built_or_traced(self, built: Callable[[Plan], _Result], traced: Callable[[Tracing], _Result]) -> _Result:
         try:

@@ -14,6 +14,7 @@ from k2sm.arrays import LazyArray
 from k2sm.check.candidates.exports import choose_meta_graph, open_graph, side_of
 from k2sm.check.exports import Outcome, verify_export
 from k2sm.check.joining import joined
+from k2sm.check.parts import as_part_of, part_made_from
 from k2sm.check.references.predictions import Predictions
 from k2sm.check.references.source import LoadedByTensorFlow, SourceReference
 from k2sm.check.runnable import RunError
@@ -23,8 +24,8 @@ from k2sm.export.reading import Export
 from k2sm.graph.frozen import FrozenGraph
 from k2sm.graph.fusing import fuse
 from k2sm.graph.passes import optimise
-from k2sm.jobs.exporting import Subject
 from k2sm.jobs.originals import Original, not_loadable
+from k2sm.jobs.subjects import Subject
 from k2sm.jobs.tracing import Tracing
 from k2sm.options import DEFAULT_TAG, SharedOptions
 from k2sm.source import sniff
@@ -37,8 +38,9 @@ def frozen_subject(
 ) -> Subject:
     original = Original(path, options, resources, tracing)
     verify = functools.partial(_verify, original, options)
+    files = original.asset_files()
     if tracing:
-        return Subject(original.frozen, verify, tracing.writer, tracing.keras, tracing.notes)
+        return Subject(original.frozen, verify, tracing.writer, tracing.keras, tracing.notes, vocabularies=files)
     meta_graph = original.meta_graph
     notes = [
         f"The MetaGraph {','.join(other.tags)} was left out; --tags chooses it."
@@ -48,13 +50,15 @@ def frozen_subject(
     left_out = [name for name in meta_graph.graph.signatures if name not in original.signatures]
     notes += [f"These signatures were left out: {', '.join(left_out)}."] if left_out else []
     writer = f"SavedModel of TensorFlow {meta_graph.tensorflow_version}".strip()
-    return Subject(original.frozen, verify, writer, "TensorFlow", notes, tags=meta_graph.tags or [DEFAULT_TAG])
+    tags = meta_graph.tags or [DEFAULT_TAG]
+    return Subject(original.frozen, verify, writer, "TensorFlow", notes, tags=tags, vocabularies=files)
 
 
 def verify_against_original(
     path: Path, export: Export, options: SharedOptions, resources: contextlib.ExitStack, tracing: Tracing | None = None
 ) -> dict[str, Any]:
     """Give the original the signature, shapes and names that k2sm gave the export, if it was made from that."""
+    whole, export = export, part_made_from(export, options, lambda: source_sha256(path))
     if export.recorded and (tracing or export.recorded.source_sha256 == source_sha256(path)):
         unset = [name for name in _SHAPING_OPTIONS if not getattr(options, name)]
         options = replace(options, **{name: getattr(export.recorded.options, name) for name in unset})
@@ -62,7 +66,7 @@ def verify_against_original(
         original = Original(path, options, resources, tracing)
     report = _verify(original, options, export).report
     report.findings.notes[:0] = tracing.notes if tracing else []
-    return report.to_json()
+    return as_part_of(whole, export, report).to_json()
 
 
 def _verify(original: Original, options: SharedOptions, export: Export) -> Outcome:
@@ -89,7 +93,7 @@ def _verify(original: Original, options: SharedOptions, export: Export) -> Outco
         for name in names:
             _require_known_ranks(original, name)
             side = side_of(original.export, runner, original.signatures[name])
-            reference = SourceReference(side, original.names[name], original.only(name), exact)
+            reference = SourceReference(side, original.names[name], original.frozen.only(name), exact)
             witness = _witness(original.tracing, loaded, reference)
             asked = replace(options, signature=theirs[name], tags=tags)
             if name != names[0]:  # the user's samples are for the first
@@ -100,7 +104,8 @@ def _verify(original: Original, options: SharedOptions, export: Export) -> Outco
     report = joined(reports)
     report.findings.problems += [f"The export lacks the signature {name}." for name in missing]
     report.require_decided()
-    return Outcome(report, joined(stored) if len(stored) == len(names) else None, outcomes[names[0]].record)
+    records = {name: record for one in outcomes.values() for name, record in one.records.items()}
+    return Outcome(report, joined(stored) if len(stored) == len(names) else None, records)
 
 
 def _exact_weights(frozen: FrozenGraph, is_fused: bool) -> dict[str, LazyArray]:

@@ -9,7 +9,7 @@ from typing import Iterable, Iterator
 
 from k2sm.errors import K2smError, about
 from k2sm.export.fingerprint import architecture_file
-from k2sm.options import SharedOptions
+from k2sm.options import ConvertOptions, SharedOptions
 from k2sm.source import sniff
 from k2sm.source.shared_file import FileChanged
 from k2sm.usercode.loader import source_file
@@ -33,7 +33,8 @@ def given_files(model: Path | None, options: SharedOptions) -> list[Path]:
     """The files that a job is told to read."""
     with about(model):
         parts = sniff.files_of(model) if model else []
-    named = (*parts, architecture_file(options), options.inputs, options.expected)
+    labels = options.labels if isinstance(options, ConvertOptions) else None
+    named = (*parts, architecture_file(options), options.inputs, options.expected, labels, *options.vocabulary)
     return [*(Path(one) for one in named if one), *map(source_file, options.custom_objects)]
 
 

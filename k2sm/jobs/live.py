@@ -77,6 +77,6 @@ def _told(error: Exception) -> str:
 def _convert_traced(
     name: str, tracing: Tracing, output: Path, options: ConvertOptions, progress: Progress, predict: Callable[..., Any]
 ) -> dict[str, Any]:
-    tracing = replace(tracing, predict=predict)
+    tracing = replace(tracing, predict=predict, name=name)
     with job_on(Path(name)):
         return convert_file(tracing.folder, output, options, lambda step: progress(step, 0, 1), tracing).to_json()

@@ -15,10 +15,10 @@ from k2sm.export.keys import Keys
 from k2sm.export.reading import read_export
 from k2sm.export.variables import CHECKPOINT, restorable
 from k2sm.freeze.freezing import freeze, with_input_shapes
-from k2sm.graph.frozen import Endpoint, FrozenGraph, Signature
+from k2sm.graph.frozen import Asset, Endpoint, Signature
 from k2sm.graph.nodes import Node
 from k2sm.jobs.tracing import Tracing, asked_shapes, keys_of
-from k2sm.options import DEFAULT_SIGNATURE, IMAGE_SIGNATURE, SharedOptions
+from k2sm.options import DEFAULT_SIGNATURE, SharedOptions
 
 _PREDICT_METHODS = ("tensorflow/serving/predict", "")
 _CHOOSE = "Choose another signature with --signature."
@@ -55,8 +55,9 @@ class Original:
         saved = dict(sorted(self.meta_graph.graph.signatures.items(), key=lambda one: one[0] != DEFAULT_SIGNATURE))
         if self.tracing:
             return {name or DEFAULT_SIGNATURE: saved[DEFAULT_SIGNATURE]}
-        if self.export.recorded and self.export.recorded.options.image_input:
-            saved.pop(IMAGE_SIGNATURE, None)  # k2sm derives it from the other
+        for part in self.export.recorded.parts if self.export.recorded else []:
+            if set(part.tags) == set(self.meta_graph.tags):
+                saved.pop(part.image_signature or "", None)  # k2sm derives it from another
         if not saved:
             raise K2smError(
                 "The SavedModel has no signature, so it does not say what to compute.",
@@ -103,8 +104,16 @@ class Original:
             inputs = [replace(end, shape=now.shape) for end, now in zip(saved.inputs, signature.inputs)]
             self.signatures[name] = replace(saved, inputs=inputs)
 
-    def only(self, name: str) -> FrozenGraph:
-        return replace(self.frozen, signatures={name: self.frozen.signatures[name]})
+    def asset_files(self) -> list[Asset]:
+        """The files in assets/ that its tables may have read."""
+        readers = [node for node in self.graph.graph_def.node if node.op.startswith("InitializeTableFromTextFile")]
+        folder = (self.export.path / "assets").resolve()
+        paths = [
+            (folder / name).resolve() for name in dict.fromkeys(self.meta_graph.assets.values()) if "\0" not in name
+        ]
+        return [
+            Asset(one.name, one.read_bytes()) for one in paths if readers and folder in one.parents and one.is_file()
+        ]
 
 
 def _require_plain(name: str, signature: Signature, method: str) -> None:

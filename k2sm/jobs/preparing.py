@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -14,9 +15,10 @@ from k2sm.export.keys import signature_keys
 from k2sm.jobs.making import made_by_code
 from k2sm.meaning.assumptions import Assumptions
 from k2sm.meaning.era import Era
-from k2sm.meaning.gate import UserCode
+from k2sm.meaning.gate import UserCode, entries_in
 from k2sm.meaning.origins import missing_names
 from k2sm.meaning.plan import Plan, make_plan, set_input_shapes
+from k2sm.meaning.vocabularies import point_at
 from k2sm.options import SharedOptions
 from k2sm.source import sniff, wiring
 from k2sm.source.description import Model, Origin, Source
@@ -73,6 +75,8 @@ def prepare(source: Source, options: SharedOptions) -> Plan:
     user = source.builder.user if source.builder else UserCode()
     if options.custom_objects and not source.builder:
         user = load_custom_objects(options.custom_objects, era, *names_asked_for(model))
+    user.vocabularies = [os.path.abspath(file) for file in options.vocabulary]
+    point_at(user.vocabularies, entries_in(source.config))
     plan = make_plan(source, era, user)
     plan.notes += source.notes
     for refusal in missing_code(model, user, checks_lambdas=not options.custom_objects and not options.trust_code):

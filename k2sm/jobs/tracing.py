@@ -15,7 +15,15 @@ from k2sm.errors import UsageError
 from k2sm.export.keys import signature_keys
 from k2sm.options import SharedOptions, flag
 
-_READING_OPTIONS = ("architecture", "ignore_unused_weights", "custom_objects", "trust_code", "assume", "python")
+_READING_OPTIONS = (
+    "architecture",
+    "ignore_unused_weights",
+    "custom_objects",
+    "vocabulary",
+    "trust_code",
+    "assume",
+    "python",
+)
 
 Ends = Sequence[Mapping[str, Any]]  # each with its `name`, and its dictionary `key` or None
 Shape = Sequence["int | None"]
@@ -32,6 +40,7 @@ class Tracing:
     description: str
     predict: Callable[[Sequence[np.ndarray]], Any] | None = None  # gives the outputs, or the text of its error
     notes: list[str] = field(default_factory=list)
+    name: str = ""  # of a live model
 
 
 def require_fit_for_saved_model(options: SharedOptions) -> None:

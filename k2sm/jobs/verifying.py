@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any, Sequence
 
+from k2sm.check.parts import as_part_of, part_made_from
 from k2sm.check.references.native import NativeKeras
 from k2sm.errors import K2smError, about
 from k2sm.export.fingerprint import source_sha256
@@ -25,6 +26,7 @@ def verify_against(
     source: Source, export: Export, options: VerifyOptions, witnesses: Sequence[NativeKeras], resources: ExitStack
 ) -> dict[str, Any]:
     """Give the model the cut, shapes, names and answers that k2sm gave the export, and compare the two."""
+    whole, export = export, part_made_from(export, options, lambda: source_sha256(source.path))
     recorded = export.recorded
     if recorded:
         unset = [name for name in _READING_OPTIONS if not getattr(options, name)]
@@ -39,7 +41,7 @@ def verify_against(
         except K2smError as error:
             tracing = traced_by_keras(error, plan, source.path, options, resources)
             return verify_against_original(tracing.folder, export, options, resources, tracing)
-    report = verify_traced(traced, keys, export, options, witnesses).report
+    report = as_part_of(whole, export, verify_traced(traced, keys, export, options, witnesses).report)
     if recorded and recorded.source_sha256 != source_sha256(source.path):
         report.findings.notes.insert(0, "This export was made from another file than MODEL.")
     return {**report.to_json(), "rules": plan.rules, "assumptions": [str(one) for one in plan.assumptions]}

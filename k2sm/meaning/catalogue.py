@@ -101,7 +101,7 @@ LAYERS = _table(
     (keras3((3, 14)), "ContrastLimitedAdaptiveHistogramEqualization"),
     (keras3((3, 16)), "Mosaic TernaryDense"),
 )
-# Those that read a vocabulary from a file are left out.
+# One that reads its vocabulary from a file is made one with a list first.
 FEATURE_COLUMNS = names(
     """NumericColumn BucketizedColumn EmbeddingColumn IndicatorColumn CrossedColumn HashedCategoricalColumn
     IdentityCategoricalColumn VocabularyListCategoricalColumn WeightedCategoricalColumn"""

@@ -8,12 +8,11 @@ from dataclasses import dataclass, field
 from typing import Any, Iterator, Mapping
 
 from k2sm.errors import K2smError
-from k2sm.meaning import catalogue
+from k2sm.meaning import catalogue, vocabularies
 from k2sm.source.description import ACTIVATION_KEYS
 from k2sm.source.topology import is_entry
 
 DATA_CLASSES = ("__numpy__", "__tensor__", "__bytes__")
-_LOOKUPS = ("IntegerLookup", "StringLookup", "TextVectorization")
 _HOLDS_LAYERS = ("config", "layers", "layer", "backward_layer", "cell", "cells")
 # Keras imports the module that an entry names. These it has imported already, and they hold what models are made of.
 _KERAS_MODULE = re.compile(
@@ -41,6 +40,7 @@ class UserCode(Mapping[str, Any]):
     registered: set[str] = field(default_factory=set)
     clashes: dict[str, tuple[str, str]] = field(default_factory=dict)  # each with the two sources that define it
     kept: dict[str, set[int]] = field(default_factory=dict)  # of each file run in part, the top-level statements run
+    vocabularies: list[str] = field(default_factory=list)  # the files of --vocabulary
     skips_actions: bool = False  # whether a statement was left out that is more than an import or a definition
 
     def __getitem__(self, name: str) -> Any:
@@ -155,10 +155,10 @@ def _require_inert_entry(
     if name in (*catalogue.CODE_LAYERS, *catalogue.FOREIGN_LAYERS) or (name == "__lambda__" and not trust_code):
         raise names_code(owner, entry)
     if isinstance(config, dict):
-        if "vocabulary_file" in config or config.get("ckpt_to_load_from"):  # of a feature column
-            raise vocabulary_in_file(owner or name, config.get("vocabulary_file") or config["ckpt_to_load_from"])
-        if name in _LOOKUPS and isinstance(config.get("vocabulary"), str):
-            raise vocabulary_in_file(owner or str(config.get("name")), config["vocabulary"])
+        path = config.get("vocabulary_file", vocabularies.path_in(entry))
+        is_given = owner is None and path in user.vocabularies
+        if (path is not None and not is_given) or config.get("ckpt_to_load_from"):  # the last is a feature column's
+            raise vocabulary_in_file(owner or str(config.get("name", name)), path or config.get("ckpt_to_load_from"))
         for key in (*ACTIVATION_KEYS, "normalizer_fn"):
             if isinstance(config.get(key), str):
                 _require_known_function({"class_name": "function", "config": config[key]}, user, owner)
@@ -187,7 +187,7 @@ def names_code(owner: str | None, entry: Mapping[str, Any]) -> K2smError:
     )
 
 
-def vocabulary_in_file(owner: str, path: str) -> K2smError:
+def vocabulary_in_file(owner: str, path: object) -> K2smError:
     return K2smError(
         f"Layer '{owner}' takes its vocabulary from the file {path}, and k2sm lets no model read a file.",
         "Give the layer its vocabulary as a list, and save the model again.",

@@ -13,7 +13,7 @@ import k2sm
 from k2sm.export import wire, writing
 from k2sm.export.reading import read_export
 from k2sm.graph import compatibility
-from k2sm.jobs import exporting
+from k2sm.jobs import warming
 from support import IS_REFERENCE, ROOT, SAMPLES, assert_serves_predictions, cli, meta_graph_of, saved, served
 
 FORMS = {
@@ -82,7 +82,7 @@ def test_variables_verify_in_a_folder_that_looks_like_a_pattern(tmp_path):
 @pytest.mark.parametrize(("batch_size", "batch"), [(None, 1), (3, 3)])
 def test_warm_up_requests_are_single_unless_the_batch_is_fixed(tmp_path, monkeypatch, batch_size, batch):
     requests = []
-    monkeypatch.setattr(exporting, "write_warmup", lambda folder, given: requests.extend(given))
+    monkeypatch.setattr(warming, "write_warmup", lambda folder, given: requests.extend(given))
     options = {"warmup": True, "image_input": "0to1", "batch_size": batch_size, "verify": False}
     k2sm.convert(SAMPLES / "shapes.h5", tmp_path / "export", **options)
     sizes = {(signature, len(value)) for signature, inputs in requests for value in inputs.values()}

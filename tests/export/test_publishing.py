@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import k2sm
-from k2sm.jobs import exporting
+from k2sm.jobs import shaping
 from k2sm.stack import system
 from support import SAMPLES, cli, contents, edit_weight, python
 
@@ -148,8 +148,8 @@ def test_without_an_atomic_swap_the_previous_export_comes_back(model, export, mo
 
 
 def test_a_file_that_changes_meanwhile_is_not_published(model, monkeypatch):
-    optimise = exporting.optimise
-    monkeypatch.setattr(exporting, "optimise", lambda graph: os.utime(model, (1, 1)) or optimise(graph))
+    optimise = shaping.optimise
+    monkeypatch.setattr(shaping, "optimise", lambda graph: os.utime(model, (1, 1)) or optimise(graph))
     with pytest.raises(k2sm.K2smError, match="changed"):
         k2sm.convert(model)
     assert names_in(model.parent) == ["model.h5"]

@@ -120,7 +120,7 @@ def test_keras_layers_are_recognised_and_can_still_be_located(tmp_path, monkeypa
         graphs.extend([untightened(graph), fuse(optimise(graph))])
         return graphs[-1]
 
-    monkeypatch.setattr("k2sm.jobs.exporting.optimise", fused_too)
+    monkeypatch.setattr("k2sm.jobs.shaping.optimise", fused_too)
     report = k2sm.convert(tmp_path / "m.h5", tmp_path / "export", quick=True)
 
     before, after = ({name for name in graph.nodes() if is_layer_output(name)} for graph in graphs)

@@ -77,7 +77,7 @@ def test_a_manifest_of_format_1_is_typed_and_names_changed_files(tmp_path):
     stored = json.loads((folder / manifest.PATH).read_text())
     recorded = manifest.load(folder)
     assert (recorded.options.quantize, recorded.options.assume, recorded.toolchain_sha256) == ("int8", {}, None)
-    assert all(recorded.to_json()[key] == value for key, value in stored.items() if key != "options")
+    assert all(recorded.to_json()[key] == value for key, value in stored.items() if key not in ("format", "options"))
     assert recorded.changed_files(folder) == []
 
     (folder / "saved_model.pb").write_bytes(b"")

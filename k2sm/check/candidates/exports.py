@@ -19,7 +19,7 @@ from k2sm.graph.capture import endpoint_of
 from k2sm.graph.frozen import FrozenGraph, Signature
 from k2sm.graph.inlining import inline_calls
 from k2sm.graph.nodes import ancestors, every_node, node_name
-from k2sm.options import DEFAULT_SIGNATURE, DEFAULT_TAG, IMAGE_SIGNATURE
+from k2sm.options import DEFAULT_SIGNATURE, DEFAULT_TAG
 
 
 def choose_meta_graph(export: Export, tags: Sequence[str], noun: str = "The export") -> MetaGraph:
@@ -36,10 +36,11 @@ def choose(export: Export, tags: Sequence[str], signature: str | None) -> tuple[
     """Pick the MetaGraph and the signature that were asked for, or else the default or only ones."""
     meta_graph = choose_meta_graph(export, tags)
     names = list(meta_graph.graph.signatures)
-    options = export.recorded.options if export.recorded else None
-    if options and options.image_input and signature == IMAGE_SIGNATURE:
+    recorded = export.recorded
+    if recorded and signature == recorded.image_signature:
         signature = None  # it is checked by way of the signature that it was made from
-    name = signature or (options and options.signature) or (names[0] if len(names) == 1 else DEFAULT_SIGNATURE)
+    own = [name for name in recorded.signatures[:1] if name in names] if recorded else []
+    name = signature or (own or (names if len(names) == 1 else [DEFAULT_SIGNATURE]))[0]
     if name not in names:
         raise UsageError(
             f"The export has these signatures: {', '.join(names) or 'none'}.", "Choose one with --signature."

@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import itertools
 import json
+from collections import Counter
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Iterator, Sequence
@@ -19,6 +20,7 @@ from k2sm.check.judge import Expectation
 from k2sm.check.runnable import Runnable, Watched
 from k2sm.errors import K2smError
 from k2sm.export import manifest
+from k2sm.export.manifest import Manifest
 
 # Format 1 had one list of sizes for all inputs, and Keras's values for a quantised export too.
 FORMAT = 2
@@ -27,6 +29,12 @@ MAX_VALUES = 32768  # in a whole record
 NAME, DESCRIPTION = "record", "the values that convert verified and stored"
 
 _SPREADING_PRIME = 2654435761
+
+
+def path_of(recorded: Manifest | None, signature: str) -> str:
+    names = recorded.model_signatures if recorded else []
+    number = recorded.first_record + names.index(signature) if recorded and signature in names else 0
+    return PATH.replace(".json", f"_{number}.json") if number else PATH
 
 
 def make_record(specs: Sequence[InputSpec], batches: Sequence[Expectation]) -> dict[str, Any] | None:
@@ -75,10 +83,10 @@ def _loaded(stored: dict[str, Any], count: int) -> np.ndarray:
     return values.reshape(stored["shape"] if size <= count else count)
 
 
-def expectations(folder: Path, candidate: Runnable, with_logits: bool) -> Iterator[Expectation]:
+def expectations(path: Path, candidate: Runnable, with_logits: bool) -> Iterator[Expectation]:
     """Outputs go by the signature's keys, so a record cannot choose what is run."""
     keys = [end.key for end in candidate.signature.outputs]
-    content = (folder / PATH).read_bytes()
+    content = path.read_bytes()
     try:
         record = json.loads(content)
         manifest.require_known_format(record, FORMAT)
@@ -96,7 +104,11 @@ def expectations(folder: Path, candidate: Runnable, with_logits: bool) -> Iterat
             for batch in record["batches"]
         ]
     except (ValueError, LookupError, TypeError) as error:
-        raise K2smError(f"{PATH} is damaged ({error!r}).", "Convert the model again.") from error
+        raise K2smError(
+            f"{path.parent.name}/{path.name} is damaged ({error!r}).", "Convert the model again."
+        ) from error
+    names, wanted = [spec.name for spec in specs], [end.key for end in candidate.signature.inputs]
+    order = [names.index(key) for key in wanted] if Counter(map(str, names)) == Counter(wanted) else range(len(names))
     last_ops = candidate.last_ops()
     used = [one.is_output or (with_logits and bool(last_ops[one.index])) for one in tensors]
     is_of_float_model = candidate.is_quantized and record["format"] == 1
@@ -106,9 +118,10 @@ def expectations(folder: Path, candidate: Runnable, with_logits: bool) -> Iterat
         def sample(index: int, array: np.ndarray, shapes: Any = shapes) -> np.ndarray:
             return _sample(array, count) if list(array.shape) == shapes[index] else array
 
+        inputs = generate(specs, recipe)
         yield Expectation(
             "the record",
-            Trial(recipe.distribution, generate(specs, recipe)),
+            Trial(recipe.distribution, [inputs[index] for index in order]),
             list(itertools.compress(tensors, used)),
             values,
             candidate,

@@ -10,10 +10,11 @@ import numpy as np
 
 from k2sm.errors import K2smError
 from k2sm.meaning import catalogue
-from k2sm.meaning.gate import entries_in, names_code, require_inert, vocabulary_in_file
+from k2sm.meaning.gate import entries_in, names_code, require_inert
 from k2sm.meaning.releases import from_tf_keras, keras3, tf_keras
 from k2sm.meaning.rules.context import Context
 from k2sm.meaning.rules.rule import Departs, rule
+from k2sm.meaning.vocabularies import FILE_COLUMN, LOOKUPS, SAME_FILE, read_tokens
 from k2sm.source.description import (
     ConfigError,
     Layer,
@@ -24,9 +25,9 @@ from k2sm.writers import TF_KERAS
 
 TITLE = "Preprocessing layers"
 
-_LOOKUPS = ("IntegerLookup", "StringLookup", "TextVectorization")
-_ENCODERS = ("CategoryEncoding", "Discretization", "Hashing", "HashedCrossing", *_LOOKUPS)
+_ENCODERS = ("CategoryEncoding", "Discretization", "Hashing", "HashedCrossing", *LOOKUPS)
 _OUTPUT_MODES = {"binary": "multi_hot", "tf-idf": "tf_idf"}
+_MARK_IS_TEXT = "Keras takes it for part of the first token, and so does the export."
 _NO_SALT = [0xDECAFCAFFE, 0xDECAFCAFFE]
 _UNREAD_BY_LOOKUPS = ("vocabulary_dtype", "has_input_vocabulary", "has_static_table", "encoding")
 
@@ -92,13 +93,13 @@ def plain_encoding(layer: Layer, context: Context) -> bool:
         if config.pop(key, False):
             _require_inner(layer, context, key)
     mode = config["output_mode"] = _OUTPUT_MODES.get(config.get("output_mode", ""), config.get("output_mode", "int"))
-    if mode not in ("int", "one_hot", "multi_hot", "count") and (mode != "tf_idf" or layer.kind not in _LOOKUPS):
+    if mode not in ("int", "one_hot", "multi_hot", "count") and (mode != "tf_idf" or layer.kind not in LOOKUPS):
         raise K2smError(
             f"Layer '{layer.name}' has the output mode {mode}, which k2sm does not support in a {layer.kind}.",
             "Apply that step outside the model.",
         )
     saved = dtype_name(config.pop("dtype", None)) or ""
-    is_lookup = layer.kind in _LOOKUPS
+    is_lookup = layer.kind in LOOKUPS
     if mode == "int" or (is_lookup and mode != "tf_idf" and version >= (3, 4)):
         config["output_dtype"] = saved if saved.startswith("int") else "int64"
     else:
@@ -158,9 +159,9 @@ def _quantiles(summary: np.ndarray, count: int) -> np.ndarray:
     return np.interp(shares, total / total[-1], values).astype(np.float32)[:-1]
 
 
-@rule(_LOOKUPS, from_tf_keras(), departs=Departs.NEVER)
+@rule(LOOKUPS, from_tf_keras(), departs=Departs.NEVER)
 def inline_vocabulary(layer: Layer, context: Context) -> bool:
-    """A lookup layer's vocabulary, from its config or its archive, goes into the graph."""
+    """A lookup layer's vocabulary, from its config, its archive or --vocabulary, goes into the export."""
     config = layer.config
     if layer.kind == "TextVectorization":
         config.update(mask_token="", oov_token="[UNK]", num_oov_indices=1)
@@ -169,11 +170,17 @@ def inline_vocabulary(layer: Layer, context: Context) -> bool:
     has_mask_token = config.get("mask_token") is not None and config["output_mode"] == "int"
     special = [config["mask_token"]] if has_mask_token else []
     special += [config.get("oov_token")] * config["num_oov_indices"]
-    vocabulary = _vocabulary(layer)
-    has_special = vocabulary[: len(special)] == special
+    is_from_file = isinstance(config.get("vocabulary"), str) and "vocabulary.txt" not in layer.assets
+    vocabulary = _vocabulary(layer, context)
+    has_special = vocabulary[: len(special)] == special and not is_from_file
     tokens = vocabulary[len(special) :] if has_special else vocabulary
     size, limit = len(special) + len(tokens), config.pop("max_tokens", None)
     if config.pop("vocabulary_size", None) not in (None, size) or len(set(tokens)) < len(tokens):
+        if is_from_file:
+            raise K2smError(
+                f"The file that was passed for layer '{layer.name}' has the wrong number of tokens, or one twice.",
+                SAME_FILE,
+            )
         raise ConfigError(f"the vocabulary of layer '{layer.name}' has the wrong size, or a token twice")
     config["depth"] = limit if config.pop("pad_to_max_tokens", False) else size
     config["tokens"] = np.array(tokens, np.int64 if layer.kind == "IntegerLookup" else object)
@@ -184,14 +191,16 @@ def inline_vocabulary(layer: Layer, context: Context) -> bool:
     return True
 
 
-def _vocabulary(layer: Layer) -> list[Any]:
+def _vocabulary(layer: Layer, context: Context) -> list[Any]:
     given, stored = layer.config.pop("vocabulary", None), layer.assets.get("vocabulary.txt")
     if given is not None and not isinstance(given, str):
         tokens = _plain(given)
     elif stored is not None:
         tokens = re.split("\r?\n", stored.decode())
     elif given:
-        raise vocabulary_in_file(layer.name, given)
+        tokens = read_tokens(layer.name, given, context.user.vocabularies, layer.kind == "IntegerLookup")
+        if tokens and str(tokens[0]).startswith("\ufeff"):
+            context.note(f"The vocabulary of layer '{layer.name}' starts with a byte-order mark. {_MARK_IS_TEXT}")
     else:
         raise _state_not_saved(layer, "vocabulary")
     return list(map(int if layer.kind == "IntegerLookup" else _text, tokens))
@@ -231,14 +240,30 @@ def _state_not_saved(layer: Layer, what: str) -> K2smError:
 
 @rule("DenseFeatures", tf_keras(), departs=Departs.NEVER, is_listed=False)
 def feature_columns(layer: Layer, context: Context) -> bool:
-    """Feature columns are Keras's own where they read no file; how their weights started is left out."""
+    """Feature columns are Keras's own, but read no file; how their weights started is left out."""
     columns = layer.config["feature_columns"] = copy.deepcopy(layer.config["feature_columns"])
     for column in list(entries_in(columns)):
         if column["class_name"] == "EmbeddingColumn":
             column["config"].update(ckpt_to_load_from=None, tensor_name_in_ckpt=None, initializer=None)
+        elif column["class_name"] == FILE_COLUMN:
+            _list_vocabulary(column, layer.name, context)
     layer.config.drop("partitioner")
     layer.config.update({} if context.kit.predates_tensorflow_2 else {"partitioner": None})
     require_inert(columns, context.user, trust_code=False, owner=layer.name)
     for column in (one for one in entries_in(columns) if one["class_name"] not in catalogue.FEATURE_COLUMNS):
         raise names_code(layer.name, column)
     return False
+
+
+def _list_vocabulary(column: dict[str, Any], owner: str, context: Context) -> None:
+    config = column["config"]
+    if config.pop("file_format", None):
+        raise K2smError(f"Layer '{owner}' reads a vocabulary that is no text file.", "Give the column a list instead.")
+    path, size = str(config.pop("vocabulary_file")), config.pop("vocabulary_size")
+    tokens = read_tokens(owner, path, context.user.vocabularies, config["dtype"] != "string")
+    if len(tokens) < size:
+        raise K2smError(
+            f"Layer '{owner}' takes {size} tokens from {path}, and the file that was passed has {len(tokens)}.",
+            SAME_FILE,
+        )
+    column["class_name"], config["vocabulary_list"] = "VocabularyListCategoricalColumn", tokens[:size]

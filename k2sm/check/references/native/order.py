@@ -11,7 +11,9 @@ from k2sm.check.references.native import building, configs
 from k2sm.check.references.native.disarming import code_layers, disarm
 from k2sm.check.references.native.provider import Provider
 from k2sm.check.references.native.staging import StagedModel
+from k2sm.meaning.gate import entries_in
 from k2sm.meaning.plan import Plan
+from k2sm.meaning.vocabularies import point_at
 from k2sm.options import SharedOptions
 from k2sm.source.description import Layer, Model
 from k2sm.usercode.asking import names_asked_for
@@ -95,6 +97,7 @@ class Order:
     def _config(self, staged: StagedModel) -> Any:
         config = staged.config()
         configs.drop_compiling(config)
+        point_at(self.user.vocabularies, entries_in(config))
         if self.sets_shapes:
             configs.set_input_shapes(config, self.shapes, self.family == KERAS3)
         return config
