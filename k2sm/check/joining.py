@@ -25,7 +25,6 @@ def joined(reports: Mapping[str, VerificationReport]) -> VerificationReport:
         findings.batches += [{**batch, "inputs": f"{batch['inputs']} ({name})"} for batch in more.batches]
         findings.set_aside += [f"{name}, {reason}" for reason in more.set_aside]
         findings.notes += more.notes
-        findings.compared_with = _common_references(findings.compared_with, more.compared_with)
         findings.excused.update({f"{name}/{layer}": rules for layer, rules in more.excused.items()})
         findings.kept_in_float += [f"{name}/{weight}" for weight in more.kept_in_float]
         if more.keras_gap and not findings.keras_gap:
@@ -37,15 +36,23 @@ def joined(reports: Mapping[str, VerificationReport]) -> VerificationReport:
         whole.outputs.update({f"{name}/{key}": one for key, one in report.outputs.items()})
         for kind, outputs in report.outputs_by_inputs.items():
             whole.outputs_by_inputs.setdefault(kind, {}).update({f"{name}/{key}": one for key, one in outputs.items()})
+    findings.compared_with = _references(reports)
     findings.signatures = list(dict.fromkeys(findings.signatures))
     outdated = set(map(unchecked_note, findings.signatures))
     findings.notes = [note for note in dict.fromkeys(findings.notes) if note not in outdated]
     return whole
 
 
-def _common_references(ours: dict[str, str], theirs: dict[str, str]) -> dict[str, str]:
-    """A verdict claims only what every signature was compared with, unless they have nothing in common."""
-    common = {name: text for name, text in ours.items() if name in theirs}
-    for name, text in common.items():
-        common[name] = text if theirs[name] in text else f"{text} or {theirs[name]}"
-    return common or {**ours, **theirs}
+def _references(reports: Mapping[str, VerificationReport]) -> dict[str, str]:
+    """One that not every signature was compared with says which were."""
+    users: dict[str, dict[str, list[str]]] = {}
+    for signature, report in reports.items():
+        for name, text in report.findings.compared_with.items():
+            users.setdefault(name, {}).setdefault(text, []).append(signature)
+    return {
+        name: ", ".join(
+            text if len(signatures) == len(reports) else f"{text} (for {', '.join(signatures)})"
+            for text, signatures in texts.items()
+        )
+        for name, texts in users.items()
+    }

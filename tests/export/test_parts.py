@@ -156,18 +156,20 @@ def test_warm_up_holds_only_what_every_meta_graph_takes(models, tmp_path, monkey
     assert report["notes"][0].startswith("There is no warm-up request for decode:")
 
 
-def test_a_part_without_keras_makes_the_whole_verified_in_part(models, tmp_path):
+def test_a_part_without_keras_makes_the_whole_verified_in_part(models, tmp_path, real_keras):
     (encoder, _), (decoder, _) = models.values()
 
     report = convert(tmp_path / "out", (encoder, {}), (decoder, {"signature": "decode", "quick": True}))
 
     assert report["verification"]["keras_gap"]["reason"] == "for the signature decode, --quick was given"
+    assert report["verification"]["compared_with"]["keras"].endswith("(for serving_default)")
 
 
 def test_every_part_is_compared_with_kerass_loader(models, tmp_path, real_keras):
     report = convert(tmp_path / "out", *((path, {"signature": name}) for name, (path, _) in models.items()))
 
     assert report["verification"]["references"] == ["k2sm", "keras"]
+    assert "(for" not in report["verification"]["compared_with"]["keras"]
 
 
 @pytest.mark.parametrize(
