@@ -5,10 +5,11 @@ from __future__ import annotations
 import os
 from dataclasses import fields
 from pathlib import Path
-from typing import Any, Dict, Mapping, Sequence, TypeVar, Union
+from typing import Any, Dict, Mapping, Sequence, Union
 
 from k2sm.errors import UsageError
-from k2sm.jobs import entries, folders
+from k2sm.jobs import entries, folders, project
+from k2sm.jobs.guards import job_on
 from k2sm.jobs.isolation import run_job
 from k2sm.jobs.live import convert_model
 from k2sm.jobs.many import Progress
@@ -17,7 +18,6 @@ from k2sm.options import ConvertOptions, SharedOptions, VerifyOptions
 PathLike = Union[str, "os.PathLike[str]"]
 Names = Union[str, Sequence[str]]
 Report = Dict[str, Any]
-_Options = TypeVar("_Options", bound=SharedOptions)
 
 
 def convert(
@@ -37,7 +37,7 @@ def convert(
     output_key: Names = (),
     signature: str | None = None,
     tags: Names = (),
-    format: str = "saved-model",
+    format: str | None = None,
     as_text: bool = False,
     keep_variables: bool = False,
     fuse: bool = False,
@@ -56,32 +56,35 @@ def convert(
     quick: bool = False,
     rtol: float | None = None,
     atol: float | None = None,
-    seed: int = 0,
+    seed: int | None = None,
     verify: bool = True,
     jobs: int | None = None,
     progress: Progress | None = None,
 ) -> Report:
-    """Convert a Keras file or a folder of them, a SavedModel, or a live model. MismatchError: the numbers differ."""
-    options = _options(ConvertOptions, locals())
-    destination = Path(output) if output else None
+    """Convert a model's file or folder, a live model, a folder of models or a project.
+
+    MismatchError: the numbers differ. Of many models, each has its own report or error in `report["models"]`.
+    """
+    given = _given(ConvertOptions, locals())
+    destination, show = Path(output) if output else None, _shown_by(progress)
     _require_jobs(jobs)
-
-    def show(step: str, done: int, total: int) -> None:
-        if progress:
-            progress(step, done, total)
-
     if not isinstance(model, (str, os.PathLike)):
-        return convert_model(model, destination, options, show)
+        return convert_model(model, destination, ConvertOptions(**given), show)
+    if _is_project(model):
+        return project.convert_project(Path(model), destination, given, jobs, show)
+    options = ConvertOptions(**given)
     if folders.is_folder_of_models(Path(model)):
         return folders.convert_folder(Path(model), destination, options, jobs, show)
     return run_job(entries.convert, Path(model), destination, options, progress=show)
 
 
 def inspect(path: PathLike, *, architecture: PathLike | None = None, assume: Mapping[str, str] | None = None) -> Report:
-    """Describe a Keras file, a SavedModel, a GraphDef, or a folder of models."""
-    options = _options(SharedOptions, locals())
+    """Describe a Keras file, a SavedModel, a GraphDef, a folder of models or a project."""
+    given = _given(SharedOptions, locals())
+    if _is_project(path):
+        return {"path": str(path), **project.inspect_project(Path(path), given)}
     describe = folders.inspect_folder if folders.is_folder_of_models(Path(path)) else entries.inspect
-    return {"path": str(path), **describe(Path(path), options)}
+    return {"path": str(path), **describe(Path(path), SharedOptions(**given))}
 
 
 def verify(
@@ -107,15 +110,37 @@ def verify(
     quick: bool = False,
     rtol: float | None = None,
     atol: float | None = None,
-    seed: int = 0,
+    seed: int | None = None,
+    jobs: int | None = None,
+    progress: Progress | None = None,
 ) -> Report:
-    """Compare an export with its model or, given alone, with its replay record. See `report["passed"]`."""
-    options = _options(VerifyOptions, locals())
+    """Compare an export with its model or its replay record, or all those of a project. See `report["passed"]`."""
+    given, show = _given(VerifyOptions, locals()), _shown_by(progress)
+    _require_jobs(jobs)
+    if model and _is_project(model):
+        return project.verify_project(Path(model), Path(export) if export else None, given, jobs, show)
+    options = VerifyOptions(**given)
     model, export = (None, model) if export is None else (model, export)
     if export is None:
         raise UsageError("verify needs an export.")
+    show("Verifying", 0, 1)
     report = run_job(entries.verify, Path(model) if model else None, Path(export), options)
     return {"model": model and str(model), "export": str(export), **report}
+
+
+def _is_project(path: PathLike) -> bool:
+    with job_on(Path(path)):
+        return project.is_project_file(Path(path))
+
+
+def _shown_by(progress: Progress | None) -> Progress:
+    """What the caller's function returns stays here, since it may not cross to a worker."""
+
+    def show(step: str, done: int, total: int) -> None:
+        if progress:
+            progress(step, done, total)
+
+    return show
 
 
 def _require_jobs(jobs: int | None) -> None:
@@ -123,5 +148,12 @@ def _require_jobs(jobs: int | None) -> None:
         raise UsageError("--jobs must be 1 or more.")
 
 
-def _options(kind: type[_Options], arguments: Mapping[str, Any]) -> _Options:
-    return kind(**{field.name: arguments[field.name] for field in fields(kind) if field.name in arguments})
+def _given(kind: type[SharedOptions], arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """The options that the caller set, which alone override a project's."""
+    given = {}
+    for field in fields(kind):
+        value = arguments.get(field.name)
+        is_empty = value is None or (isinstance(value, (tuple, list, dict)) and not value)
+        if not is_empty and (field.type != "bool" or value != field.default):
+            given[field.name] = value
+    return given

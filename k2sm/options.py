@@ -29,6 +29,9 @@ _CHOICES = {
 _CODE_ARCHITECTURE = re.compile(r"(.+?):([^\W\d][\w.]*(?:\(.*\))?)", re.DOTALL)
 _LISTS = ("custom_objects", "vocabulary", "output_layer", "input_key", "output_key", "tags")
 
+VERIFYING_OPTIONS = ("inputs", "python", "rtol", "atol")
+Files = Sequence[str]  # a project file goes by the annotations, to read each value and to find the paths
+
 
 @dataclass
 class SharedOptions:
@@ -36,8 +39,8 @@ class SharedOptions:
 
     architecture: str | os.PathLike[str] | None = None
     ignore_unused_weights: bool = False
-    custom_objects: Sequence[str] = ()
-    vocabulary: Sequence[str] = ()
+    custom_objects: Files = ()
+    vocabulary: Files = ()
     trust_code: bool = False
     assume: Mapping[str, str] = field(default_factory=dict)
     output_layer: Sequence[str] = ()
@@ -116,7 +119,7 @@ class ConvertOptions(SharedOptions):
             number = str(self.model_version)
             _require(number.isascii() and number.isdigit(), "--model-version takes a whole number or 'next'.")
             self.model_version = str(int(number))
-        for name in ("inputs", "python", "rtol", "atol"):
+        for name in VERIFYING_OPTIONS:
             _require(
                 self.verify or getattr(self, name) is None,
                 f"{flag(name)} cannot be combined with --no-verify: only verification uses it.",
@@ -137,6 +140,18 @@ class ConvertOptions(SharedOptions):
 
 def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
+
+
+def parse_shape(text: str) -> list[int | None] | None:
+    """The shape that is written as 1,224,224,3, with None for a dynamic dimension, if this is one."""
+    sizes = [size.strip() for size in text.strip("()[] ").split(",")]
+    if not all(re.fullmatch(r"[0-9]{1,18}|-1|None|\?", size) for size in sizes):
+        return None
+    return [int(size) if size.isdigit() else None for size in sizes]
+
+
+def split_tags(given: Sequence[str]) -> list[str]:
+    return [tag.strip() for text in given for tag in text.split(",")]
 
 
 def _require(condition: Any, cause: str) -> None:

@@ -56,7 +56,7 @@ def test_the_api_has_the_command_lines_options(command, options):
     defaults.pop("progress", None)
     defaults.pop("jobs", None)
     assert defaults.keys() == vars(options()).keys()
-    assert options(**defaults) == options()
+    assert options(**{name: value for name, value in defaults.items() if value is not None}) == options()
 
 
 def test_inspect_has_the_command_lines_options():

@@ -28,10 +28,10 @@ def install_k2sm_command(folder, monkeypatch):
     monkeypatch.setenv("PATH", str(folder), prepend=os.pathsep)
 
 
-def make(folder):
+def make(folder, *arguments):
     # The make that runs these tests would pass its own flags down.
     environment = {name: value for name, value in os.environ.items() if name not in ("MAKEFLAGS", "MAKELEVEL")}
-    return subprocess.run(["make", "-j"], cwd=folder, env=environment, capture_output=True, text=True)
+    return subprocess.run(["make", "-j", *arguments], cwd=folder, env=environment, capture_output=True, text=True)
 
 
 def test_pattern_rule_converts_in_parallel_and_only_what_changed(tmp_path, monkeypatch):
@@ -64,6 +64,15 @@ def test_pattern_rule_converts_in_parallel_and_only_what_changed(tmp_path, monke
     os.utime(graph, (0, 0))
     assert make(tmp_path).returncode != 0
     assert graph.read_bytes() == before
+
+
+def test_project_rules_build_all_or_one_export(tmp_path):
+    (tmp_path / "Makefile").write_text(re.findall(r"```make\n(.*?)```", RECIPES, re.S)[1])
+    for name in ("cats.h5", "encoder.h5", "decoder.h5"):
+        (tmp_path / name).touch()
+    (tmp_path / "served/cats").mkdir(parents=True)
+    assert make(tmp_path, "-n").stdout == "k2sm convert k2sm.yaml\n"
+    assert make(tmp_path, "-n", "served/cats").stdout == "k2sm convert k2sm.yaml served/cats\n"
 
 
 def test_serving_request_fits_the_published_version(tmp_path):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import dataclass
 from typing import Any, Callable, Sequence
 
@@ -11,7 +10,7 @@ import click
 from k2sm import api
 from k2sm.errors import UsageError
 from k2sm.export.formats import FORMATS
-from k2sm.options import IMAGE_RESIZINGS, IMAGE_SCALINGS, QUANTIZATIONS, TARGETS, ConvertOptions
+from k2sm.options import IMAGE_RESIZINGS, IMAGE_SCALINGS, QUANTIZATIONS, TARGETS, parse_shape, split_tags
 from k2sm.version import __version__
 
 
@@ -60,10 +59,10 @@ def _shapes(ctx: click.Context, parameter: click.Parameter, given: Sequence[str]
     shapes = {}
     for text in given:
         key, _, sizes = text.rpartition("=")
-        parts = [part.strip() for part in sizes.strip("()[] ").split(",")]
-        if not key or not all(re.fullmatch(r"[0-9]+|-1|None|\?", part) for part in parts):
+        shape = parse_shape(sizes)
+        if not key or not shape:
             raise click.BadParameter("write it as KEY=1,224,224,3, with None for a dynamic dimension.")
-        shapes[key] = [int(part) if part.isdigit() else None for part in parts]
+        shapes[key] = shape
     return shapes
 
 
@@ -75,7 +74,7 @@ def _answers(ctx: click.Context, parameter: click.Parameter, given: Sequence[str
 
 
 def _tags(ctx: click.Context, parameter: click.Parameter, given: Sequence[str]) -> list[str]:
-    return [tag.strip() for text in given for tag in text.split(",")]
+    return split_tags(given)
 
 
 _ARCHITECTURE = _option(
@@ -129,7 +128,7 @@ _CHECK = [
     _option("--quick", "Compare with k2sm's own build alone, not with Keras's loader."),
     _option("--rtol", "Allowed error, as a share of each output's spread.", "X", type=float),
     _option("--atol", "Allowed absolute error.", "X", type=float),
-    _option("--seed", "Seed of the synthetic inputs. Default: 0.", "N", type=int, default=0),
+    _option("--seed", "Seed of the synthetic inputs. Default: 0.", "N", type=int),
 ]
 _FORM = [
     _choice(
@@ -137,7 +136,6 @@ _FORM = [
         "saved-model (the default), or graph-def for a bare .pb.",
         list(FORMATS),
         "FORMAT",
-        default=ConvertOptions.format,
     ),
     _option("--as-text", "Write .pbtxt instead of .pb."),
     _option("--keep-variables", "Put the weights in variables/."),
@@ -186,8 +184,7 @@ def _convert(progress: Any, no_verify: bool, **options: Any) -> dict[str, Any]:
 def _verify(progress: Any, paths: Sequence[str], **options: Any) -> dict[str, Any]:
     if len(paths) > 2:
         raise UsageError("verify takes an export, or a model and an export.")
-    progress("Verifying", 0, 1)
-    return api.verify(*paths, **options)
+    return api.verify(*paths, progress=progress, **options)
 
 
 k2sm = click.Group(
@@ -210,22 +207,26 @@ k2sm = click.Group(
             },
             [click.Argument(["model"]), click.Argument(["output"], required=False)],
             callback=_request("convert", _convert),
-            help="Convert a Keras file, a folder of them or a SavedModel, and verify the result.\n\n"
-            "OUTPUT is <stem>_savedmodel beside MODEL unless given.",
+            help="Convert a Keras file, a SavedModel, a folder of models or a project file, and verify the result.\n\n"
+            "OUTPUT is <stem>_savedmodel beside MODEL unless given. For a project it picks one of its exports, "
+            "and options apply to all.",
             short_help="Convert a Keras file and verify the result.",
             epilog="k2sm convert model.h5\n"
             "k2sm convert weights.h5 export --architecture model.json\n"
             "k2sm convert model.h5 models/cats --model-version next --warmup\n"
-            "k2sm convert model.h5 model.pb --format graph-def --quantize int8",
+            "k2sm convert model.h5 model.pb --format graph-def --quantize int8\n"
+            "k2sm convert models exports --jobs 4\n"
+            "k2sm convert k2sm.yaml",
         ),
         GroupedCommand(
             "inspect",
             {"The model": [_ARCHITECTURE, _ASSUME], "Output": _OUTPUT},
             [click.Argument(["path"])],
             callback=_request("inspect", lambda progress, **options: api.inspect(**options)),
-            help="Describe a Keras file, a SavedModel or a GraphDef, and say what stands in its way.",
+            help="Describe a Keras file, a SavedModel or a GraphDef, and say what stands in its way. "
+            "A folder of models or a project file gives one table.",
             short_help="Describe a Keras file or an export.",
-            epilog="k2sm inspect model.h5\nk2sm inspect model_savedmodel",
+            epilog="k2sm inspect model.h5\nk2sm inspect model_savedmodel\nk2sm inspect models",
         ),
         GroupedCommand(
             "verify",
@@ -234,16 +235,18 @@ k2sm = click.Group(
                 "Shape and cut, where the export does not record them": _SHAPE,
                 "Names in the export": _NAMES,
                 "Verification": _CHECK,
+                "Many models": _MANY,
                 "Output": _OUTPUT,
             },
             [click.Argument(["paths"], nargs=-1, required=True, metavar="[MODEL] EXPORT")],
             callback=_request("verify", _verify),
             help="Compare an export with its Keras file, with another SavedModel or, without MODEL, "
-            "with the record that convert stored in it.",
+            "with the record that convert stored in it. Given a project file, compare each export with its models.",
             short_help="Check that an export gives Keras's numbers.",
             epilog="k2sm verify model.h5 model_savedmodel\n"
             "k2sm verify model_savedmodel\n"
-            "k2sm verify model.h5 frozen.pb --inputs x.npy --expected y.npy",
+            "k2sm verify model.h5 frozen.pb --inputs x.npy --expected y.npy\n"
+            "k2sm verify k2sm.yaml",
         ),
     ],
 )

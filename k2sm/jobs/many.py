@@ -42,9 +42,11 @@ class Item:
 def run_all(items: Sequence[Item], jobs: int | None, progress: Progress) -> list[Report]:
     """Return the reports in the items' order. The largest start first, so that none is left to run alone."""
     reports: dict[int, Report] = {}
+    steps: dict[int, str] = {}  # of the items that are under way
 
-    def show(item: Item, step: str) -> None:
-        progress(f"{item.name}: {step}", len(reports), len(items))
+    def show(number: int, step: str) -> None:
+        steps[number] = f"{items[number].name}: {step}"
+        progress(steps[number], len(reports), len(items))
 
     def finish(number: int, outcome: Report | K2smError) -> None:
         item = items[number]
@@ -52,7 +54,8 @@ def run_all(items: Sequence[Item], jobs: int | None, progress: Progress) -> list
             outcome.file = outcome.file or str(item.model)
             outcome = failure_report(outcome)
         reports[number] = {**item.about, **outcome}
-        show(item, "Failed" if "error" in outcome else "Done")
+        steps.pop(number, None)
+        progress(next(iter(steps.values()), f"{item.name}: Done"), len(reports), len(items))
 
     sizes = [sum(size_of(model) for model, _ in item.reads) for item in items]
     tasks = [
@@ -60,7 +63,7 @@ def run_all(items: Sequence[Item], jobs: int | None, progress: Progress) -> list
             _report_of,
             (item,),
             functools.partial(finish, number),
-            {"progress": functools.partial(show, item)},
+            {"progress": functools.partial(show, number)},
             spoils_worker=any(options.runs_code for _, options in item.reads),
         )
         for number, item in sorted(enumerate(items), key=lambda numbered: -sizes[numbered[0]])
@@ -99,8 +102,12 @@ def size_of(model: Path) -> int:
 
 
 def fitted_to(model: Path, options: _Options) -> _Options:
+    return replace(options, **{name: getattr(SharedOptions(), name) for name in unfit_options(model)})
+
+
+def unfit_options(model: Path) -> Sequence[str]:
     """Options for many models at once may say how to read Keras files, which is nothing to a SavedModel among them."""
     with contextlib.suppress(K2smError, OSError):
         if sniff.kind_of(model) == sniff.SAVED_MODEL:
-            return replace(options, **{name: getattr(SharedOptions(), name) for name in _READING_OPTIONS})
-    return options
+            return _READING_OPTIONS
+    return ()

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from k2sm.report.lines import Report, show_each, size_text
 from k2sm.report.page import Page
+from k2sm.report.verdict import show_verification
 
 _SKIPPED_SHOWN = 20
 
@@ -15,8 +16,11 @@ _SKIPPED_SHOWN = 20
 def show_results(page: Page, report: Report) -> None:
     models = report["models"]
     results = [_result(one) for one in models]
-    rows = [(_near(one["model"]), _export(one), result) for one, result in zip(models, results)]
+    rows = [(_models(one), _export(one), result) for one, result in zip(models, results)]
     page.table(("model", "export", "result"), rows)
+    for one in (one for one in models if not one.get("passed", True)):
+        page.line(label=f"{_export(one)}:")
+        show_verification(page, one)
     assumed = [(one, text) for one in models for text in one.get("assumptions", [])]
     show_each(page, "Assumed:", [f"{_near(one['model'])}: {text}" for one, text in assumed], "bold yellow")
     gaps = [(one, (one.get("verification") or one).get("keras_gap")) for one in models]
@@ -25,6 +29,10 @@ def show_results(page: Page, report: Report) -> None:
     _show_skipped(page, report)
     counts = ", ".join(f"{count} {result}" for result, count in Counter(results).most_common())
     page.line(f"{counts}.", "In all:", "bold red" if "failed" in results else "bold green")
+
+
+def _models(report: Report) -> str:
+    return ", ".join(dict.fromkeys(_near(part["model"]) for part in report.get("parts") or [report]))
 
 
 def _result(report: Report) -> str:
@@ -37,7 +45,8 @@ def _result(report: Report) -> str:
 
 
 def _export(report: Report) -> str:
-    return " ".join(filter(None, (_near(report.get("export") or "-"), report.get("place"))))
+    place = report.get("place")
+    return _near(report.get("export") or "-") + (f" ({','.join(place['tags'])}: {place['signature']})" if place else "")
 
 
 def show_summaries(page: Page, report: Report) -> None:
