@@ -1,4 +1,4 @@
-"""A pass that keeps einsum right where oneDNN runs it."""
+"""Passes that keep einsum right where oneDNN runs it, and quick."""
 
 from __future__ import annotations
 
@@ -35,3 +35,27 @@ def spell_out_einsums(graph: FrozenGraph) -> FrozenGraph:
         rewrite.nodes.append(spelt)
 
     return rewrite_nodes(graph, ("Einsum",), spell_out)
+
+
+def order_einsum_operands(graph: FrozenGraph) -> FrozenGraph:
+    """Swap the operands where that spares TensorFlow a transposition of the result, as for attention's scores.
+
+    Before:  Einsum("aecd,abcd->acbe", key, query)
+    After:   Einsum("abcd,aecd->acbe", query, key)
+    Kept:    a product with a weight, which other passes and converters expect in second place.
+    """
+
+    def swap(node: Node, rewrite: Rewrite) -> None:
+        terms, operands = node.attr["equation"].s.decode().replace("->", ",").split(","), data_inputs(node)
+        if len(terms) != 3 or "..." in "".join(terms) or any(node_name(one) in graph.weights for one in operands):
+            return
+        left, right, result = terms
+        shared = [axis for axis in result if axis in left and axis in right]
+        lefts, rights = ([axis for axis in result if axis not in other] for other in (right, left))
+        if lefts and rights and list(result) == shared + rights + lefts:
+            swapped = copy_of(node)
+            swapped.attr["equation"].s = f"{right},{left}->{result}".encode()
+            swapped.input[:] = operands[::-1]
+            rewrite.nodes.append(swapped)
+
+    return rewrite_nodes(graph, ("Einsum",), swap)

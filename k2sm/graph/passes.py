@@ -15,7 +15,7 @@ from k2sm.graph.cleanup import (
     sort_nodes,
 )
 from k2sm.graph.constants import fold_constants, fold_static_shapes
-from k2sm.graph.einsum import spell_out_einsums
+from k2sm.graph.einsum import order_einsum_operands, spell_out_einsums
 from k2sm.graph.frozen import FrozenGraph
 from k2sm.graph.inlining import inline_calls
 from k2sm.graph.lowering import LOWERINGS
@@ -34,6 +34,7 @@ PASSES = (
     remove_identities,  # the folds look at direct neighbours only
     fold_static_shapes,
     fold_constants,  # leaves an arithmetic BatchNorm as one scale and one shift
+    order_einsum_operands,
     fold_padding,
     split_fused_batch_norms,
     remove_dead_nodes,  # a dead reader would make a kernel look shared

@@ -2,7 +2,7 @@ import pytest
 import tensorflow as tf
 from graph_support import frozen, ops_after
 
-from k2sm.graph.einsum import spell_out_einsums
+from k2sm.graph.einsum import order_einsum_operands, spell_out_einsums
 from support import IS_REFERENCE
 
 
@@ -22,3 +22,19 @@ def test_axes_are_spelt_out_unless_they_broadcast(equation, shape, expected):
     assert ops_after(graph, spell_out_einsums)["Einsum"] == 1
     nodes = spell_out_einsums(graph).graph_def.node
     assert [node.attr["equation"].s for node in nodes if node.op == "Einsum"] == [expected]
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ("aecd,abcd->acbe", b"abcd,aecd->acbe"),
+        ("abcd,aecd->acbe", b"abcd,aecd->acbe"),
+        ("abcd,abcd->ab", b"abcd,abcd->ab"),
+    ],
+)
+def test_operands_are_put_in_the_order_of_the_result(before, after):
+    graph = frozen(lambda x, weight: tf.raw_ops.Einsum(inputs=[x, tf.exp(x)], equation=before))
+
+    ops_after(graph, order_einsum_operands)
+
+    assert order_einsum_operands(graph).nodes()["Einsum"].attr["equation"].s == after
