@@ -5,9 +5,10 @@ from __future__ import annotations
 from k2sm.graph.frozen import FrozenGraph
 from k2sm.graph.fusing_dense import flatten_projections, simplify_layer_norms
 from k2sm.graph.fusing_recurrent import fuse_recurrences
+from k2sm.graph.fusing_upsampling import convolve_before_upsampling
 from k2sm.graph.passes import run_passes
 
-FUSIONS = (fuse_recurrences, simplify_layer_norms, flatten_projections)
+FUSIONS = (fuse_recurrences, simplify_layer_norms, flatten_projections, convolve_before_upsampling)
 
 
 def fuse(graph: FrozenGraph) -> FrozenGraph:

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
-from typing import Any, Callable
+from typing import Any
 
 import tensorflow as tf
 
@@ -11,23 +10,8 @@ from k2sm.arrays import element_count
 from k2sm.graph.capture import is_layer_output
 from k2sm.graph.frozen import FrozenGraph
 from k2sm.graph.nodes import consumers
-from k2sm.graph.patterns import ADD, NoMatch, Scope, Tensor, require
-from k2sm.graph.splicing import Splice
-
-_FLOAT = tf.float32.as_datatype_enum
-
-
-def _rewrite_each(graph: FrozenGraph, ops: tuple[str, ...], rewrite: Callable[[Splice, Tensor], Any]) -> FrozenGraph:
-    """`rewrite` returns what stands for a tensor. In a TensorFlow 1 loop or branch, new nodes would lack its frame."""
-    nodes = graph.nodes()
-    if any(node.op == "Switch" for node in nodes.values()):
-        return graph
-    scope, splice = Scope(nodes, graph.weights), Splice(graph)
-    for tensor in [scope.tensor(name) for name, node in nodes.items() if node.op in ops]:
-        with contextlib.suppress(NoMatch), splice.beside(tensor.name, "fused"):
-            require(tensor.attribute("T").type == _FLOAT and len(tensor.shape) > 2)
-            splice.replace(tensor.name, rewrite(splice, tensor))
-    return splice.result()
+from k2sm.graph.patterns import ADD, Tensor, require
+from k2sm.graph.splicing import Splice, rewrite_each
 
 
 def flatten_projections(graph: FrozenGraph) -> FrozenGraph:
@@ -81,7 +65,7 @@ def flatten_projections(graph: FrozenGraph) -> FrozenGraph:
         flat = tf.nn.bias_add(flat, tf.reshape(splice.borrow(bias), [columns]))
         return tf.reshape(tf.nn.relu(flat) if is_relu else flat, [-1, *end.shape[1:]])
 
-    return _rewrite_each(graph, ("Relu", "BiasAdd", *ADD), rewrite)
+    return rewrite_each(graph, ("Relu", "BiasAdd", *ADD), rewrite)
 
 
 def simplify_layer_norms(graph: FrozenGraph) -> FrozenGraph:
@@ -121,4 +105,4 @@ def simplify_layer_norms(graph: FrozenGraph) -> FrozenGraph:
         values -= tf.reduce_mean(values, -1, keepdims=True)
         return values * tf.math.rsqrt(tf.reduce_mean(tf.square(values), -1, keepdims=True) + epsilon.value())
 
-    return _rewrite_each(graph, ("Reshape",), rewrite)
+    return rewrite_each(graph, ("Reshape",), rewrite)

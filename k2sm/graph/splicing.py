@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import hashlib
 from dataclasses import replace
-from typing import Any, Iterator
+from typing import Any, Callable, Iterator
 
 import numpy as np
 import tensorflow as tf
@@ -15,7 +15,7 @@ from k2sm.graph.capture import is_layer_output
 from k2sm.graph.cleanup import in_order, remove_dead_nodes, remove_identities
 from k2sm.graph.frozen import FrozenGraph
 from k2sm.graph.nodes import Node, make_node, set_inputs, static_shape, tensor_name, with_shapes_of
-from k2sm.graph.patterns import Tensor
+from k2sm.graph.patterns import NoMatch, Scope, Tensor, require
 
 
 class Splice:
@@ -83,6 +83,22 @@ class Splice:
         marks = [node.name for node in spliced.graph_def.node if node.op == "Identity" and is_layer_output(node.name)]
         tidied = remove_identities(replace(spliced, initializers=[*spliced.initializers, *marks]))
         return replace(tidied, initializers=spliced.initializers)
+
+
+def rewrite_each(graph: FrozenGraph, ops: tuple[str, ...], rewrite: Callable[[Splice, Tensor], Any]) -> FrozenGraph:
+    """`rewrite` returns what stands for a float32 tensor of three or more axes, or raises NoMatch.
+
+    A graph with a TensorFlow 1 loop or branch is kept, since new nodes would lack its frame.
+    """
+    nodes = graph.nodes()
+    if any(node.op == "Switch" for node in nodes.values()):
+        return graph
+    scope, splice = Scope(nodes, graph.weights), Splice(graph)
+    for tensor in [scope.tensor(name) for name, node in nodes.items() if node.op in ops]:
+        with contextlib.suppress(NoMatch), splice.beside(tensor.name, "fused"):
+            require(tensor.attribute("T").type == tf.float32.as_datatype_enum and len(tensor.shape) > 2)
+            splice.replace(tensor.name, rewrite(splice, tensor))
+    return splice.result()
 
 
 def _identity(replaced: Node, source: str, dtype: Any) -> Node:
