@@ -104,8 +104,9 @@ def read_cell(reader: GateReader, states: Sequence[Tensor], following: Sequence[
         ]
         cell = first_match(*readings)
     gates = [gate for group in cell.groups() for gate in group]
-    units = len(gates[0].bias)
     require(all(set(gate.kernels) == {INPUT, STATE} for gate in gates))
+    features, units = gates[0].kernels[INPUT].shape
+    require(all(gate.kernels[INPUT].shape == (features, units) for gate in gates))
     require(all(gate.kernels[STATE].shape == (units, units) for gate in gates))
     return cell
 

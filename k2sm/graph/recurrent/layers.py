@@ -75,7 +75,9 @@ class _Reading:
         cell = read_cell(reader, [one.current for one in states], following)
         require(len(self.inputs) == len(self.masks) == 1 and len(echoes) <= 1)
         (inputs,), (mask,) = self.inputs, self.masks
-        require(inputs.shape[2] == len(cell.groups()[0][0].kernels[INPUT]))
+        features, units = cell.groups()[0][0].kernels[INPUT].shape
+        require(inputs.shape[2] == features)
+        _require_no_broadcast(inputs, mask, [one.initial for one in states + echoes], units)
         steps = sequences.length_of(inputs)
         require(set(sequences.limits(self.loop.condition, self.counters)) == {steps})
         written = [sequences.item_written(one, self.counters, steps) for one in lists]
@@ -94,6 +96,7 @@ class _Reading:
         found.last_outputs += filter(None, map(self._used, echoes))
         for variable, (_, is_whole) in zip(lists, written):
             for stack in sequences.stacks_of(self.loop, variable, self.readers):
+                require(stack.shape[2:] == [units])  # a product with ones may have widened the output
                 self._note_stack(found, stack, is_whole)
         self._require_no_other_result([*states, *echoes, *lists])
         return found
@@ -163,6 +166,14 @@ class _Reading:
         results = {one.result for one in known}
         edges = [one for node in self.readers[self.loop.name] for one in node.input if node_name(one) == self.loop.name]
         require(all(tensor_name(edge) in results for edge in edges))
+
+
+def _require_no_broadcast(inputs: Tensor, mask: Tensor | None, states: list[Tensor], units: int) -> None:
+    """Each sample has its own sequence, mask and states, as far as their shapes are known."""
+    shapes = [state.shape for state in states if state.shape]
+    require(all(shape[1:] in ([units], [None]) for shape in shapes))
+    batches = {shape[0] for shape in shapes} | {sequence.shape[1] for sequence in (inputs, mask) if sequence}
+    require(len(batches - {None}) <= 1)
 
 
 def _takes_last(user: Tensor, stack: Tensor) -> bool:

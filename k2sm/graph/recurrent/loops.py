@@ -37,21 +37,22 @@ class Loop:
 
 def loops_of(graph: FrozenGraph, nodes: dict[str, Node], readers: Mapping[str, list[Node]]) -> Iterator[Loop]:
     """Yield the loops that have no effect but their results, and lie in no other loop or branch."""
-    library = {function.signature.name: function for function in graph.graph_def.library.function}
-    for node in nodes.values():
-        if node.op in WHILES and not has_control_inputs(node):
-            functions = [library[node.attr[key].func.name] for key in ("cond", "body")]
-            if all(one.op in pure_ops.PURE for function in functions for one in function.node_def):
-                yield _functional(graph, nodes, node, library)
+    if any(node.op == "Switch" and not _is_loop_switch(nodes, node) for node in nodes.values()):
+        return
     frames = defaultdict(list)
     for node in nodes.values():
         if node.op == "Enter":
             frames[node.attr["frame_name"].s].append(node)
     members = {frame: _members(entries, readers) for frame, entries in frames.items()}
     framed = set().union(*members.values())
+    library = {function.signature.name: function for function in graph.graph_def.library.function}
+    for node in nodes.values():
+        if node.op in WHILES and node.name not in framed and not has_control_inputs(node):
+            functions = [library[node.attr[key].func.name] for key in ("cond", "body")]
+            if all(one.op in pure_ops.PURE for function in functions for one in function.node_def):
+                yield _functional(graph, nodes, node, library)
     is_nested = any(node_name(entry.input[0]) in framed for entries in frames.values() for entry in entries)
-    has_branches = any(node.op == "Switch" and not _is_loop_switch(nodes, node) for node in nodes.values())
-    for frame, entries in frames.items() if not is_nested and not has_branches else []:
+    for frame, entries in frames.items() if not is_nested else []:
         inside = [nodes[name] for name in members[frame]]
         if all(one.op in _WITHOUT_EFFECT for one in inside) and not any(map(has_control_inputs, entries)):
             yield from _framed(graph, nodes, readers, members[frame])
