@@ -1,4 +1,4 @@
-"""Run recurrent layers with TensorFlow's block kernels, or without a loop."""
+"""Run recurrent layers with TensorFlow's block kernels."""
 
 from __future__ import annotations
 
@@ -10,16 +10,15 @@ import tensorflow as tf
 from k2sm.graph.frozen import FrozenGraph
 from k2sm.graph.recurrent.cells import INPUT, STATE, Gru, Lstm, Step
 from k2sm.graph.recurrent.gates import SIGMOID, TANH, Gate, joined
-from k2sm.graph.recurrent.running import Job, looped, masked, rewrite_recurrences, stepwise
-
-_MOST_UNROLLED = 128  # steps; each adds a dozen nodes, which a server takes time to load
+from k2sm.graph.recurrent.running import Job, masked, rewrite_recurrences, stepwise
+from k2sm.graph.recurrent.unrolling import unrolled
 
 
 def fuse_recurrences(graph: FrozenGraph) -> FrozenGraph:
     """Replace the loop of an LSTM, GRU or SimpleRNN.
 
     Before:  a loop, as Keras or `tighten_recurrences` writes it
-    After:   BlockLSTM for an LSTM with sigmoid and tanh. Other cells are unrolled if their length is fixed and short,
+    After:   BlockLSTM for an LSTM with sigmoid and tanh. Other cells are unrolled as by `unroll_recurrences`,
              and a GRU with sigmoid and tanh that resets before its product steps with GRUBlockCell.
     Kept:    what `tighten_recurrences` keeps.
     """
@@ -35,14 +34,7 @@ def _run(job: Job) -> tuple[Any, list[Any]]:
         sequences, step = masked(job, [job.inputs], _gru_block_step(job, cell))
     else:
         sequences, step = masked(job, *stepwise(job))
-    count = job.inputs.shape.as_list()[0]
-    if not count or count > _MOST_UNROLLED:
-        return looped(job, sequences, step)
-    states, outputs = job.states, []
-    for items in zip(*(tf.unstack(sequence, count) for sequence in sequences)):
-        states = step(items, states)
-        outputs.append(states[0])
-    return tf.stack(outputs) if job.needs_sequence else None, states
+    return unrolled(job, sequences, step)
 
 
 def _block_weights(job: Job, gates: Sequence[Gate]) -> tuple[Any, Any]:

@@ -8,8 +8,10 @@ import k2sm
 from k2sm import stack
 from k2sm.graph.capture import is_layer_output
 from k2sm.graph.fusing import fuse
+from k2sm.graph.nodes import every_node
 from k2sm.graph.passes import PASSES, optimise, run_passes
 from k2sm.graph.recurrent.running import tighten_recurrences
+from k2sm.graph.recurrent.unrolling import unroll_recurrences
 
 KERASES = ["keras", "tensorflow.keras"] if stack.is_reference_stack() else ["tf_keras", "keras"]
 LOOPS = {"Enter", "While", "StatelessWhile"}
@@ -17,8 +19,8 @@ UNITS = 4
 backend = importlib.import_module("tensorflow.keras" if stack.is_reference_stack() else "tf_keras").backend
 
 
-def lstm(weight, gate=tf.sigmoid, peephole=False):
-    kernel, recurrent, bias = weight(3, 4 * UNITS), weight(UNITS, 4 * UNITS), weight(4 * UNITS)
+def lstm(weight, gate=tf.sigmoid, peephole=False, features=3):
+    kernel, recurrent, bias = weight(features, 4 * UNITS), weight(UNITS, 4 * UNITS), weight(4 * UNITS)
 
     def step(x, states):
         i, f, c, o = tf.split(tf.nn.bias_add(x @ kernel + states[0] @ recurrent, bias), 4, 1)
@@ -91,6 +93,33 @@ def test_a_loop_is_tightened_and_then_fused(name, way):
 
 
 @pytest.mark.parametrize(
+    ("cell", "steps", "options"),
+    [(lstm, 12, {}), (gru, 13, WAYS["masked"]), (lstm, 19, WAYS["masked to zeros"]), (gru, 11, {})],
+)
+def test_a_loop_of_fixed_length_takes_several_steps_in_a_turn(cell, steps, options):
+    graph = tighten_recurrences(looped(cell, steps=steps, **options))
+
+    ops = ops_after(graph, unroll_recurrences)
+
+    assert sum(node.op == "Split" for node in every_node(unroll_recurrences(graph).graph_def)) >= 6
+    assert any(ops[op] for op in LOOPS) == (steps >= 12)
+
+
+def test_a_loop_of_open_length_is_not_unrolled():
+    graph = tighten_recurrences(looped(gru, steps=None))
+    assert unroll_recurrences(graph) is graph
+
+
+def test_each_of_two_stacked_layers_is_fused():
+    def build(x, weight):
+        for _ in range(2):
+            x = backend.rnn(lstm(weight, features=x.shape[2])[0], x, [tf.zeros([2, UNITS])] * 2, input_length=5)[1]
+        return x
+
+    assert ops_after(frozen(build, (2, 5, 3)), optimise, fuse)["BlockLSTM"] == 2
+
+
+@pytest.mark.parametrize(
     "build",
     [
         lambda: looped(lambda weight: lstm(weight, peephole=True)),
@@ -103,6 +132,60 @@ def test_a_cell_that_is_nearly_the_same_is_left_alone(build):
     graph = build()
     assert tighten_recurrences(graph) is graph
     assert fuse(graph) is graph
+
+
+def widened(weight):
+    """A cell of one unit, whose output a product with ones repeats."""
+    kernel, recurrent = weight(3, 1), weight(1, 1)
+
+    def step(x, states):
+        state = tf.tanh(x @ kernel + states[0] @ recurrent)
+        return state * tf.ones([1, 5]), [state]
+
+    return step
+
+
+def one_gate_for_all_units(weight):
+    kernels, recurrent = [weight(3, size) for size in (UNITS, UNITS, 1)], weight(UNITS, 3 * UNITS)
+
+    def step(x, states):
+        new, old = [x @ kernel for kernel in kernels], tf.split(states[0] @ recurrent, 3, 1)
+        update, reset = tf.sigmoid(new[0] + old[0]), tf.sigmoid(new[1] + old[1])
+        output = update * states[0] + (1 - update) * tf.tanh(new[2] + reset * old[2])
+        return output, [output]
+
+    return step
+
+
+def one_sequence_for_all_samples(x, weight):
+    (step, _), shared, state = lstm(weight), tf.transpose(x[:1], [1, 0, 2]), x[:, 0] @ weight(3, UNITS)
+
+    def body(index, states):
+        return index + 1, step(tf.gather(shared, index), states)[1]
+
+    return tf.while_loop(lambda index, _: index < 5, body, (0, [state, state]))[1]
+
+
+BROADCASTS = {
+    "output": lambda x, weight: backend.rnn(widened(weight), x, [x[:, 0, :1]]),
+    "gate": lambda x, weight: backend.rnn(one_gate_for_all_units(weight), x, [tf.zeros([8, UNITS])]),
+    "input": one_sequence_for_all_samples,
+}
+
+
+@pytest.mark.parametrize("name", BROADCASTS)
+def test_a_cell_that_broadcasts_is_left_alone(name):
+    graph = untightened(frozen(BROADCASTS[name], (8, 5, 3)))
+    assert tighten_recurrences(graph) is graph
+
+
+def test_a_loop_in_a_branch_of_tensorflow_1_is_left_alone():
+    def build(x, weight):
+        _, taken = tf.raw_ops.Switch(data=x, pred=tf.reduce_sum(x) < 1e9)
+        return backend.rnn(gru(weight)[0], taken, [tf.zeros([8, UNITS])])
+
+    graph = untightened(frozen(build, (8, 5, 3)))
+    assert tighten_recurrences(graph) is graph
 
 
 @pytest.mark.parametrize("name", KERASES)

@@ -35,6 +35,8 @@ class Job:
 
 # Returns the first state after each step, or None where that is not needed, and the final states.
 Run = Callable[[Job], "tuple[Any, list[Any]]"]
+# From an item of each sequence and the states, to an output and the next states.
+Turn = Callable[["list[Any]", "list[Any]"], "tuple[Any, list[Any]]"]
 
 
 def tighten_recurrences(graph: FrozenGraph) -> FrozenGraph:
@@ -47,8 +49,10 @@ def tighten_recurrences(graph: FrozenGraph) -> FrozenGraph:
     return rewrite_recurrences(graph, "steps", run_in_loop)
 
 
-def rewrite_recurrences(graph: FrozenGraph, label: str, run: Run) -> FrozenGraph:
-    found = list(recurrences_of(graph))
+def rewrite_recurrences(
+    graph: FrozenGraph, label: str, run: Run, wanted: Callable[[Recurrence], bool] | None = None
+) -> FrozenGraph:
+    found = list(filter(wanted, recurrences_of(graph)))
     if not found:
         return graph
     splice = Splice(graph)
@@ -68,6 +72,8 @@ def _rewrite(splice: Splice, layer: Recurrence, run: Run) -> None:
         job.mask = splice.borrow(layer.mask, tf.bool)[: job.step_count()]
     mask, (sequence, finals) = job.mask, run(job)
     last = finals[0]
+    if layer.sequences:  # TensorFlow 1 forgets the length, by which a later pass recognises the next layer
+        sequence.set_shape([inputs.shape.as_list()[0], None, None])
     if layer.when_masked == GIVES_ZEROS:
         last = _or_zeros(mask[-1], last)
         sequence = _or_zeros(mask, sequence) if layer.sequences else None
@@ -115,14 +121,22 @@ def run_in_loop(job: Job) -> tuple[Any, list[Any]]:
 
 
 def looped(job: Job, sequences: list[Any], step: Step) -> tuple[Any, list[Any]]:
-    count = job.step_count()
+    def turn(items: list[Any], states: list[Any]) -> tuple[Any, list[Any]]:
+        following = step(items, states)
+        return following[0], following
+
+    return loop(job.step_count(), sequences, job.states, turn, job.states[0].shape if job.needs_sequence else None)
+
+
+def loop(count: Any, sequences: list[Any], states: list[Any], turn: Turn, shape: Any) -> tuple[Any, list[Any]]:
+    """`shape` is that of each turn's output, or None where the outputs are not needed."""
 
     def body(index: Any, states: list[Any], written: list[Any]) -> Any:
-        following = step([tf.gather(sequence, index) for sequence in sequences], states)
+        output, following = turn([tf.gather(sequence, index) for sequence in sequences], states)
         for new, old in zip(following, states):
             new.set_shape(old.shape)
-        return index + 1, following, [one.write(index, following[0]) for one in written]
+        return index + 1, following, [one.write(index, output) for one in written]
 
-    written = [tf.TensorArray(tf.float32, count, element_shape=job.states[0].shape)] if job.needs_sequence else []
-    _, states, written = tf.while_loop(lambda index, *_: index < count, body, (0, job.states, written))
+    written = [] if shape is None else [tf.TensorArray(tf.float32, count, element_shape=shape)]
+    _, states, written = tf.while_loop(lambda index, *_: index < count, body, (0, states, written))
     return written[0].stack() if written else None, states
