@@ -103,6 +103,7 @@ def test_a_loop_of_fixed_length_takes_several_steps_in_a_turn(cell, steps, optio
 
     assert sum(node.op == "Split" for node in every_node(unroll_recurrences(graph).graph_def)) >= 6
     assert any(ops[op] for op in LOOPS) == (steps >= 12)
+    assert set(unroll_recurrences(graph).weights) == set(graph.weights)  # by which a quantised export is checked
 
 
 def test_a_loop_of_open_length_is_not_unrolled():
