@@ -269,3 +269,30 @@ def test_a_loader_that_waits_for_a_missing_call_is_not_waited_for(keras, tmp_pat
     path = edit_config(saved(keras.Model(x, y), tmp_path / "whole.h5"), tmp_path / "model.h5", renumber)
     with native(path) as reference, pytest.raises(Unavailable, match="cannot finish wiring"):
         reference.wait()
+
+
+def test_a_call_that_asks_for_training_keeps_it_and_others_infer(each_keras, tmp_path):
+    layers = each_keras.layers
+    start = layers.Input((4,))
+    trained = layers.BatchNormalization(epsilon=1e-3)(start, training=True)
+    inferred = layers.Dropout(0.5)(layers.BatchNormalization(epsilon=1e-3)(start))
+    path, values = tmp_path / "model.h5", normal(6, 4) + 3
+    each_keras.Model(start, [trained, inferred]).save(str(path))
+    with native(path) as keras:
+        by_batch = (values - values.mean(0)) / np.sqrt(values.var(0) + 1e-3)
+        assert_close(keras.run([values]), [by_batch, values / np.sqrt(1 + 1e-3)])
+
+
+@pytest.mark.skipif(not IS_REFERENCE, reason="only there does the learning phase outrank predict")
+def test_a_learning_phase_that_custom_code_sets_holds_after_a_plain_model(keras, tmp_path):
+    start = keras.layers.Input((200,))
+    plain, own, code = tmp_path / "plain.h5", tmp_path / "own.h5", tmp_path / "phase.py"
+    keras.Model(start, keras.layers.Dropout(0.5)(start)).save(str(plain))
+    keras.Model(start, keras.layers.Dropout(0.5)(keras.layers.Activation("relu")(start))).save(str(own))
+    own.write_bytes(own.read_bytes().replace(b'"relu"', b'"mine"'))
+    code.write_text("import keras\ndef mine(x):\n    keras.backend.set_learning_phase(1)\n    return x\n")
+    ones = np.ones((1, 200), "float32")
+    with native(plain) as reference:
+        assert_close(reference.run([ones]), [ones])
+    with native(own, custom_objects=[str(code)]) as reference:
+        assert set(reference.run([ones])[0].ravel()) == {0, 2}

@@ -5,10 +5,13 @@
 from __future__ import absolute_import
 
 import importlib
+import os
 import re
 import sys
 
 import numpy as np
+
+from . import sparing
 
 _KERAS_3_OPTIMIZERS = "keras.src.optimizers"
 
@@ -16,6 +19,8 @@ _KERAS_3_OPTIMIZERS = "keras.src.optimizers"
 def import_tensorflow():
     """Get ahead with the slow part. TensorFlow 2 would import Keras 3 for its optimisers, if it could."""
     sys.modules[_KERAS_3_OPTIMIZERS] = None
+    if hasattr(os, "RTLD_LAZY"):  # most functions of its libraries are never called
+        sys.setdlopenflags(os.RTLD_LAZY)
     try:
         importlib.import_module("tensorflow")
     except Exception:  # Keras may have another backend, and reports this itself if it has not
@@ -37,6 +42,7 @@ def first_installed(packages, floatx):
         if keras.version[0] in majors:
             if floatx:
                 keras.pin(str(floatx))
+                sparing.prepare_tensorflow(keras)
             return keras
         errors.append("{} is of another generation".format(keras.description))
     raise ImportError("; ".join(errors))

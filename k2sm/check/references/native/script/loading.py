@@ -11,7 +11,7 @@ import types
 
 import numpy as np
 
-from . import building, importing
+from . import building, importing, sparing
 
 
 def custom_objects(keras, modules, kept, provider):
@@ -40,6 +40,13 @@ def _stand_in_for_keras_2(tf_keras):
 
 
 def load(keras, file, architecture, objects, runs_saved_code, weight_options):
+    def loaded():
+        return _load(keras, file, architecture, objects, runs_saved_code, weight_options)
+
+    return loaded() if objects or runs_saved_code else sparing.load_plain(keras, loaded)
+
+
+def _load(keras, file, architecture, objects, runs_saved_code, weight_options):
     models = keras.module.models
     if runs_saved_code and not keras.is_keras3 and file.endswith(".h5"):
         # A Lambda is saved without its globals. These are the usual ones, and only the older loader hands them on.
