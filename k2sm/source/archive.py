@@ -31,11 +31,13 @@ class Archive:
     arrays: dict[str, LazyArray]
     names: dict[str, str]
     assets: dict[str, bytes]
+    file: SharedFile | None = None
 
 
 def read_archive(path: Path, files: contextlib.ExitStack) -> Archive:
     with _naming_damage():
-        archive = files.enter_context(zipfile.ZipFile(files.enter_context(SharedFile(path))))
+        file = files.enter_context(SharedFile(path))
+        archive = files.enter_context(zipfile.ZipFile(file))
         sizes = {member.filename: member.file_size for member in archive.infolist()}
         if not {"config.json", "metadata.json", _WEIGHTS} <= set(sizes):
             raise K2smError(
@@ -50,7 +52,7 @@ def read_archive(path: Path, files: contextlib.ExitStack) -> Archive:
             if name.startswith("assets/") and not name.endswith("/")
         }
         config, metadata = (parse_json(archive.read(name)) for name in ("config.json", "metadata.json"))
-        return Archive(config, _version(metadata), *_arrays(path, archive, files), assets)
+        return Archive(config, _version(metadata), *_arrays(path, archive, files), assets, file)
 
 
 def read_folder(folder: Path, files: contextlib.ExitStack) -> Archive:

@@ -9,6 +9,7 @@ from typing import Any, Callable, Dict, Iterator, Mapping
 
 from k2sm.arrays import LazyArray
 from k2sm.errors import K2smError
+from k2sm.source.shared_file import SharedFile
 from k2sm.writers import Writer
 
 # A stateful RNN's state, which the caller carries, and whether the saved layer also returned it.
@@ -183,6 +184,7 @@ class Source:
     notes: list[str] = field(default_factory=list)  # for the report
     has_unused_weights: bool = False  # or may have, where only building shows it
     builder: Any = None  # a build.builders.Builder, where the user's code made the model
+    guarded: SharedFile | None = None  # as in `Stored`
 
 
 def is_keras_module(module: str) -> bool:

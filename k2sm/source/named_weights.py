@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import re
 from dataclasses import replace
-from typing import Any, Dict, Iterator, List
+from typing import Dict, Iterator, List
 
 from k2sm.arrays import LazyArray
 from k2sm.errors import K2smError
 from k2sm.names import ranked
 from k2sm.source import pairing
 from k2sm.source.description import Layer, Model
-from k2sm.source.hdf5 import Hdf5File, name_list
+from k2sm.source.hdf5 import Hdf5File
 from k2sm.source.pairing import BY_NAME, OR_IGNORE, SAME_MODEL, Owner, counts_of
 from k2sm.source.weight_counts import roles_fit
 
@@ -20,22 +20,26 @@ _OWN_GROUP = "top_level_model_weights"
 Shares = Dict[Layer, List[LazyArray]]
 
 
-def read_groups(file: Hdf5File, root: Any) -> dict[str, list[LazyArray]]:
+def read_groups(file: Hdf5File, root: str) -> dict[str, list[LazyArray]]:
     """Return the weights of each top-level layer, under the names that Keras gave them."""
-    return {name: _read_group(file, root, name) for name in name_list(root, "layer_names")}
+    return {name: _read_group(file, root, name) for name in file.lists[root]["layer_names"]}
 
 
-def read_own(file: Hdf5File, root: Any) -> list[LazyArray]:
+def read_own(file: Hdf5File, root: str) -> list[LazyArray]:
     """The weights that a subclassed model holds itself."""
-    return _read_group(file, root, _OWN_GROUP) if _OWN_GROUP in root else []
+    return _read_group(file, root, _OWN_GROUP) if _path(root, _OWN_GROUP) in file.lists else []
 
 
-def _read_group(file: Hdf5File, root: Any, layer_name: str) -> list[LazyArray]:
-    group, weights = root.get(layer_name), []
-    if group is None:
+def _path(*names: str) -> str:
+    return "/".join(part for name in names for part in name.split("/") if part not in ("", "."))
+
+
+def _read_group(file: Hdf5File, root: str, layer_name: str) -> list[LazyArray]:
+    group, weights = _path("" if layer_name.startswith("/") else root, layer_name), []
+    if group not in file.lists:
         raise K2smError(f"The weights of layer '{layer_name}' are missing.", "Save the model again.")
-    for name in name_list(group, "weight_names"):
-        array = file.arrays.get(re.sub("/+", "/", f"{group.name}/{name}").lstrip("/"))
+    for name in file.lists[group].get("weight_names", []):
+        array = file.arrays.get(_path(group, name))
         if array is None:
             raise K2smError(f"The weight '{name}' of layer '{layer_name}' is missing.", "Save the model again.")
         weights.append(replace(array, name=name))

@@ -59,6 +59,7 @@ def describe(stored: Stored, architecture: Path | None, ignores_unused: bool = F
     version, backend = stored.version or stated.get("keras_version"), stored.backend or stated.get("backend")
     writer, guesses = identify(version, backend, config, names)
     source = Source(stored.path, writer, read_model(config, writer), config, guesses, architecture_path=architecture)
+    source.guarded = stored.guarded
     hand_out(stored, source, ignores_unused)
     if architecture and "keras_version" in stated:
         source.architecture_writer, _ = identify(stated["keras_version"], writer.backend, config, [])

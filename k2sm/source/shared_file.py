@@ -66,6 +66,9 @@ class SharedFile(io.RawIOBase):
         self._position += count
         return count
 
+    def is_same_save(self, other: SharedFile | None) -> bool:
+        return other is not None and (self.place, self._as_found) == (other.place, other._as_found)
+
     def require_unchanged(self) -> None:
         self.readinto(bytearray())
 

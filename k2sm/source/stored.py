@@ -12,7 +12,9 @@ from k2sm.errors import K2smError
 from k2sm.source import named_weights, sniff
 from k2sm.source.architecture import parse_json
 from k2sm.source.checkpoint_weights import SavedObject
-from k2sm.source.hdf5 import Hdf5File, text
+from k2sm.source.hdf5 import Hdf5File
+from k2sm.source.hdf5_survey import text
+from k2sm.source.shared_file import SharedFile
 
 
 @dataclass
@@ -30,6 +32,7 @@ class Stored:
     assets: dict[str, bytes] = field(default_factory=dict)
     objects: SavedObject | None = None  # a checkpoint's
     is_recent: bool = False  # whether the checkpoint has the form of TensorFlow 2.15, and not that of 2.4
+    guarded: SharedFile | None = None  # the file as it passed the guards, where the model has only one
 
     def config(self) -> Any:
         is_text = isinstance(self.saved_config, (str, bytes))
@@ -59,26 +62,28 @@ def open_stored(path: Path, files: ExitStack) -> Stored:
 
     read = {sniff.ARCHIVE: archive.read_archive, sniff.UNZIPPED: archive.read_folder, sniff.SHARDS: archive.read_shards}
     held = read[kind](path, files)
-    return Stored(path, held.keras_version, None, held.config, tree=held.arrays, names=held.names, assets=held.assets)
+    stored = Stored(path, held.keras_version, None, held.config, tree=held.arrays, names=held.names, assets=held.assets)
+    stored.guarded = held.file
+    return stored
 
 
 def _open_hdf5(path: Path, files: ExitStack) -> Stored:
     file = Hdf5File(path, path.stat().st_size, files)
     attributes = file.root.attrs
-    root = file.root.get("model_weights", file.root)
-    is_named = "layer_names" in root.attrs or "layer_names0" in root.attrs
+    root = "model_weights" if "model_weights" in file.lists else ""
+    is_named = "layer_names" in file.lists[root]
     if not is_named and not any("vars/" in name for name in file.arrays):
         if "model_config" in attributes:
             raise K2smError("The file has an architecture but no weights.", "Save the model again.")
         raise K2smError("This HDF5 file was not written by Keras 1 or later.", "Give a file from model.save().")
 
     def recorded(key: str) -> str | None:
-        value = attributes.get(key, root.attrs.get(key))
+        value = attributes.get(key, file.root[f"/{root}"].attrs.get(key))
         return None if value is None else text(value)
 
     saved = attributes.get("model_config")
     config = saved if saved is None or isinstance(saved, (str, bytes)) else str(saved)
-    stored = Stored(path, recorded("keras_version"), recorded("backend"), config)
+    stored = Stored(path, recorded("keras_version"), recorded("backend"), config, guarded=file.source)
     if is_named:
         stored.groups, stored.own = named_weights.read_groups(file, root), named_weights.read_own(file, root)
     else:

@@ -6,6 +6,7 @@ import contextlib
 import ctypes
 import faulthandler
 import gc
+import itertools
 import json
 import os
 import pickle
@@ -31,6 +32,7 @@ _SPARE_BYTES = 2**30
 _SET_PARENT_DEATH_SIGNAL = 1
 _NO_CRASH_DIALOG = 2
 _STARTED = b"started\n"
+_LINES = 3  # that it has started, its progress, and its outcome
 _CHILD = """
 import json, pickle, sys
 sys.path[:] = json.loads(sys.argv[1])
@@ -44,7 +46,7 @@ class DidNotFinish(Exception):
 
 
 def run_apart(trial: Trial, stdin: int | None = None) -> Any:
-    """Return `trial(advance)`, which must be short JSON.
+    """Return `trial(advance)`, which must be JSON.
 
     Whenever it makes progress, the trial calls `advance` with the extra CPU seconds that its next step may need.
     It must be picklable, and finds the descriptor `stdin` as its number 0.
@@ -96,8 +98,8 @@ def _forked(trial: Trial, stdin: int | None) -> bytes:
     from h5py._objects import phil
 
     reading, writing = os.pipe()
-    with open(reading, "rb", buffering=0) as answers, open(writing, "wb"):
-        with phil:  # h5py's lock: the child would wait for ever on another thread that holds it
+    with open(reading, "rb") as answers:
+        with open(writing, "wb"), phil:  # h5py's lock: the child would wait for ever on another thread that holds it
             child = os.fork()
             if not child:
                 try:
@@ -108,14 +110,14 @@ def _forked(trial: Trial, stdin: int | None) -> bytes:
                 finally:
                     os._exit(0)
         try:
-            with contextlib.suppress(ChildProcessError):  # the program ignores SIGCHLD
-                os.waitpid(child, 0)
+            # Not to the end of the pipe, which a fork of another thread may hold open.
+            return b"".join(itertools.islice(answers, _LINES))
         except BaseException:
             os.kill(child, signal.SIGKILL)
-            os.waitpid(child, 0)
             raise
-        os.set_blocking(reading, False)
-        return answers.read() or b""
+        finally:
+            with contextlib.suppress(ChildProcessError):  # the program ignores SIGCHLD
+                os.waitpid(child, 0)
 
 
 def _confine() -> None:
@@ -152,12 +154,12 @@ def _serve(trial: Trial, answers: int) -> None:
         def advance(extra_seconds: float) -> None:
             signal.setitimer(signal.ITIMER_VIRTUAL, _STALL_CPU_SECONDS + extra_seconds)
 
-    with open(answers, "wb", buffering=0, closefd=False) as stream:
-        stream.write(_STARTED)
+    with open(answers, "wb", closefd=False) as stream:
+        os.write(answers, _STARTED)
         advance(0)
         try:
             outcome = {"result": trial(advance)}
         except Exception:
             outcome = {"bug": traceback.format_exc()[-400:]}
-        stream.write(b"\n" + json.dumps(outcome).encode())
+        stream.write(b"\n" + json.dumps(outcome).encode() + b"\n")
     os._exit(0)

@@ -1,6 +1,7 @@
 """Reading obstructs no writer, and no HDF5 file hangs or crashes the reader. These tests run on Windows too."""
 
 import contextlib
+import functools
 import io
 import os
 import shutil
@@ -155,3 +156,23 @@ def test_only_the_optimisers_own_arrays_are_skipped(tmp_path):
     with contextlib.ExitStack() as files:
         assert sorted(arrays_of(tmp_path / "weights.h5", files)) == ["optimizer/kernel", "optimizer_head/kernel"]
         assert list(arrays_of(tmp_path / "model.h5", files)) == ["model_weights/optimizer/kernel"]
+
+
+def test_a_long_answer_comes_back_from_a_child():
+    assert isolation.run_apart(functools.partial(long_answer, 300_000)) == "x" * 300_000
+
+
+def long_answer(length, advance):
+    return "x" * length
+
+
+def test_groups_that_hold_each_other_and_split_lists_are_surveyed(tmp_path):
+    path = tmp_path / "loop.h5"
+    with h5py.File(path, "w") as file:
+        file["a/b/values"] = np.zeros((2, 3), ">f4")
+        file["a/b/back"], file["a/top"] = file["a"], file["/"]
+        file["a"].attrs.update(weight_names0=np.array([b"one", b"two"]), weight_names1=np.array([b"three"]))
+    with contextlib.ExitStack() as files:
+        found = Hdf5File(path, path.stat().st_size, files)
+    assert [(one.name, one.shape, one.dtype) for one in found.arrays.values()] == [("a/b/values", (2, 3), "float32")]
+    assert found.lists["a"] == found.lists["a/b/back"] == {"weight_names": ["one", "two", "three"]}

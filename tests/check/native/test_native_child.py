@@ -7,12 +7,14 @@ import shutil
 import sys
 from pathlib import Path
 
+import h5py
 import hypothesis
 import numpy as np
 import pytest
 from hypothesis.extra import numpy as arrays
 from native_support import native
 
+from k2sm import K2smError
 from k2sm.check.references.native import NativeKeras, Unavailable, child, reusing_children
 from k2sm.check.references.native.script import wire
 from k2sm.check.references.native.staging import GuardedModel, StagedModel
@@ -94,6 +96,17 @@ def test_a_file_that_is_saved_again_after_the_guards_is_not_copied(tmp_path):
         path.write_bytes(MODEL.read_bytes() + b"more")
         with pytest.raises(FileChanged):
             StagedModel(guarded, tmp_path)
+
+
+def test_a_file_that_is_replaced_after_its_reading_meets_the_guards_again(tmp_path):
+    path, other = Path(shutil.copy(MODEL, tmp_path)), Path(shutil.copy(MODEL, tmp_path / "other.h5"))
+    with h5py.File(other, "r+") as file:
+        file["elsewhere"] = h5py.ExternalLink("absent.h5", "/")
+    with contextlib.ExitStack() as files:
+        source = read_source(path, None, files)
+        other.replace(path)
+        with pytest.raises(K2smError, match="HDF5 link"):
+            GuardedModel(path, source, files)
 
 
 def test_a_child_that_dies_is_unavailable(fake_tensorflow):

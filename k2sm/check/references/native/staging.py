@@ -40,7 +40,8 @@ class GuardedModel:
         self.has_config = source.builder is None
         self.parts = {name: files.enter_context(SharedFile(one)) for name, one in _parts(path, self.kind).items()}
         self.architecture = files.enter_context(SharedFile(architecture)) if architecture else None
-        if self.kind != sniff.CHECKPOINT:  # which only TensorFlow's own reader opens
+        has_passed = all(part.is_same_save(source.guarded) for part in self.parts.values())
+        if not has_passed and self.kind != sniff.CHECKPOINT:  # which only TensorFlow's own reader opens
             with contextlib.ExitStack() as briefly:
                 open_stored(path, briefly)
         if architecture:
