@@ -10,14 +10,14 @@ from contextlib import ExitStack
 from types import SimpleNamespace
 from typing import Any, Iterator
 
-import numpy as np
-
 from k2sm.errors import K2smError
 from k2sm.stack import installed
 from k2sm.stack.keras_api import enlist_weight
 from k2sm.stack.patching import environment, patch
 from k2sm.stack.tensorflow_api import import_tensorflow
 from k2sm.writers import KERAS3, STANDALONE, TF_KERAS, Writer
+
+_DEPRECATION = "tensorflow.python.util.deprecation"
 
 
 def kit_for(writer: Writer) -> Kit:
@@ -88,6 +88,8 @@ class Kit:
                 undo.callback(change, getattr(backend, setting)())
                 change(value)
             self._adjust(undo, floatx)
+            # To give these warnings, TensorFlow 1 inspects the arguments of each new op.
+            patch(undo, importlib.import_module(_DEPRECATION), "_PRINT_DEPRECATION_WARNINGS", False)
             for base in self._layer_bases():
                 for method in ("add_loss", "add_metric", "add_update"):
                     if hasattr(base, method):
@@ -121,6 +123,8 @@ class Keras23(Kit):
         return {}
 
     def _adjust(self, undo: ExitStack, floatx: str) -> None:
+        import numpy as np  # not for every command
+
         # Its backend draws seeds and the ends of some names from NumPy, and the same file must give the same bytes.
         seeded_numpy = SimpleNamespace(**{**vars(np), "random": np.random.RandomState(0)})
         patch(undo, self.keras.backend.tensorflow_backend, "np", seeded_numpy)
@@ -237,6 +241,8 @@ def _swap_bases_back(undo: ExitStack, kit: Kit) -> None:
         if cls not in swapped:
             swapped.add(cls)
             after_the_patch.callback(swap_class, cls, eager_base, graph_base, callers_mode)
+        elif not is_eager and issubclass(cls, graph_base):
+            return cls  # setting `__bases__` again, for every layer, is slow and empties Python's caches of methods
         return swap_class(cls, eager_base, graph_base, is_eager)
 
     after_the_patch = undo.enter_context(ExitStack())  # swap_class calls itself by name

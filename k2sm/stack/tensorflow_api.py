@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import importlib
+import os
 import sys
 import threading
 from typing import Any
@@ -23,6 +24,9 @@ def import_tensorflow() -> Any:
         if _may_put_off_keras():
             modules[_KERAS_3_OPTIMIZERS] = None  # its import then fails, which TensorFlow allows for
             undo.callback(modules.pop, _KERAS_3_OPTIMIZERS)
+        if OWN_PROCESS.is_set() and sys.platform != "win32":  # most functions of its libraries are never called
+            undo.callback(sys.setdlopenflags, sys.getdlopenflags())
+            sys.setdlopenflags(os.RTLD_LAZY)
         return importlib.import_module("tensorflow")
 
 
