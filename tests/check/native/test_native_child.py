@@ -132,7 +132,8 @@ def test_a_busy_child_ends_with_its_input(fake_tensorflow):
         assert process.wait(timeout=60) == 0
 
 
-def test_a_busy_child_is_not_kept_and_an_idle_one_only_within_the_block(fake_tensorflow):
+def test_a_busy_child_is_not_kept_and_an_idle_one_only_within_the_block(fake_tensorflow, monkeypatch):
+    monkeypatch.setattr("k2sm.check.references.native.reference._SECONDS_OF_A_NEW_CHILD", 0)
     fake_tensorflow("import time; time.sleep(1000)")
     with reusing_children():
         with contextlib.ExitStack() as resources:
@@ -144,6 +145,21 @@ def test_a_busy_child_is_not_kept_and_an_idle_one_only_within_the_block(fake_ten
             second = NativeKeras.start(None, resources)._child
         assert second.process.poll() is None
     assert second.process.poll() is not None
+
+
+def test_a_child_that_is_soon_done_is_waited_for_and_kept(fake_tensorflow, monkeypatch):
+    monkeypatch.setattr("k2sm.check.references.native.reference._SECONDS_OF_A_NEW_CHILD", 60)
+    fake_tensorflow("import time; time.sleep(0.3)")
+    with reusing_children():
+        with native(MODEL) as reference:
+            pass
+        assert child.Child.take(None, one_dnn=False) is reference._child
+        reference._child.release()
+        other = child.Child.take(None, one_dnn=True)
+        other.release()
+        assert other is not reference._child
+        assert child.Child.take(None, one_dnn=True) is other
+        other.stop()
 
 
 @needs_a_shell

@@ -7,6 +7,7 @@ import os
 import shutil
 import tempfile
 import threading
+from concurrent import futures
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -27,6 +28,7 @@ from k2sm.options import SharedOptions
 Arrays = Sequence[np.ndarray]
 Replaced = Optional[Mapping[str, Arrays]]
 
+_SECONDS_OF_A_NEW_CHILD = 2  # a busy one is worth that long a wait
 _USE_WRITER = "Give --python the environment that trained the model, and --custom-objects the code that it needs."
 
 
@@ -195,6 +197,9 @@ class NativeKeras:
     def _close(self) -> None:
         with self._lock:
             self._failure = Unavailable("Keras was stopped.")
+        if self._last and self._child and self._child.will_be_kept:
+            futures.wait([self._last], _SECONDS_OF_A_NEW_CHILD)
+        with self._lock:
             is_idle = self._last is None or self._last.done()
             if self._child and is_idle:
                 self._child.release()
