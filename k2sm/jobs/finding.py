@@ -23,12 +23,12 @@ _OWN_EXPORT = "This is an export of k2sm's."
 
 @dataclass
 class Found:
-    models: list[Path] = field(default_factory=list)
+    candidates: list[Path] = field(default_factory=list)
     skipped: dict[Path, str] = field(default_factory=dict)  # what might be taken for a model, and why it is not
 
-    def skip(self, model: Path, cause: str) -> None:
-        self.models.remove(model)
-        self.skipped[model] = cause
+    @property
+    def models(self) -> list[Path]:
+        return sorted(path for path in self.candidates if path not in self.skipped)
 
     def skipped_as_json(self) -> list[dict[str, str]]:
         return [{"file": str(path), "cause": cause} for path, cause in sorted(self.skipped.items())]
@@ -66,8 +66,7 @@ def find_models(top: Path, output: Path | None = None) -> Found:
             if cause:
                 found.skipped[path] = cause
             else:
-                (found.models if is_model else folders).append(path)
-    found.models.sort()
+                (found.candidates if is_model else folders).append(path)
     return found
 
 
@@ -94,15 +93,15 @@ def _add_files(found: Found, files: list[Path], is_top: bool) -> None:
     for path in (path for path in files if path not in shards):
         suffix = path.suffix.lower()
         if suffix == ".index" and path.stem in prefixes and path.with_suffix("") not in kinds:
-            found.models.append(path.with_suffix(""))
+            found.candidates.append(path.with_suffix(""))
         elif kinds[path] == sniff.SHARDS or (suffix in _MODEL_SUFFIXES and is_top):
-            found.models.append(path)
+            found.candidates.append(path)
         elif suffix in _MODEL_SUFFIXES or kinds[path] in sniff.KERAS_KINDS:
             refusal = refusal_to_open(path)
             if refusal and (suffix not in _MODEL_SUFFIXES or _is_sound_hdf5(path)):
                 found.skipped[path] = refusal
             else:
-                found.models.append(path)
+                found.candidates.append(path)
         elif suffix in _OTHER_MODEL_SUFFIXES:
             found.skipped[path] = "This is neither a Keras file nor a SavedModel."
 

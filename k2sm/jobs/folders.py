@@ -48,7 +48,7 @@ def convert_folder(
         for model in extras:
             cause = _lack_of_architecture(model, options)
             if cause:
-                found.skip(model, cause)
+                found.skipped[model] = cause
         targets = {one: output / one.parent.relative_to(folder) / (export_name(one) + suffix) for one in found.models}
         reports = _settle_clashes(found, targets, extras, options)
         found.require_models()
@@ -109,11 +109,11 @@ def _settle_clashes(
         rivals = [model for model in readable if model not in extras] or readable
         for model in readable:
             if outer:
-                found.skip(model, f"Its export would lie inside that of {outer}. Rename one of them.")
+                found.skipped[model] = f"Its export would lie inside that of {outer}. Rename one of them."
             elif model not in rivals:
-                found.skip(model, f"Its export would replace that of {rivals[0]}. Rename one of them.")
+                found.skipped[model] = f"Its export would replace that of {rivals[0]}. Rename one of them."
             elif model in extras and place in sources:
-                found.skip(model, "Its export would replace a model. Choose another OUTPUT.")
+                found.skipped[model] = "Its export would replace a model. Choose another OUTPUT."
             elif len(rivals) > 1:
                 cause = f"Another model in this folder is also named {export_name(model)}."
                 error = K2smError(cause, "Rename one of them.", str(model))
