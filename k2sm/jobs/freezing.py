@@ -47,7 +47,7 @@ def frozen_subject(
         for other in original.export.meta_graphs
         if other is not meta_graph
     ]
-    left_out = [name for name in meta_graph.graph.signatures if name not in original.signatures]
+    left_out = [name for name in meta_graph.graph.signatures if name not in original.sources]
     notes += [f"These signatures were left out: {', '.join(left_out)}."] if left_out else []
     writer = f"SavedModel of TensorFlow {meta_graph.tensorflow_version}".strip()
     tags = meta_graph.tags or [DEFAULT_TAG]

@@ -21,6 +21,7 @@ from k2sm.jobs.tracing import Tracing, asked_shapes, keys_of
 from k2sm.options import DEFAULT_SIGNATURE, SharedOptions
 
 _PREDICT_METHODS = ("tensorflow/serving/predict", "")
+_KERAS_3_NAMES = {"serve", DEFAULT_SIGNATURE}  # of one function
 _CHOOSE = "Choose another signature with --signature."
 
 
@@ -32,9 +33,11 @@ class Original:
     ) -> None:
         export = read_export(path)
         self.export = replace(export, path=resources.enter_context(restorable(export.path)))
-        self.meta_graph = choose_meta_graph(export, () if tracing else options.tags, "The SavedModel")
+        tags = options.tags if len(export.meta_graphs) > 1 else ()  # with no choice to make, they name the export's
+        self.meta_graph = choose_meta_graph(export, tags, "The SavedModel")
         self.tracing = tracing
         self.names: dict[str, Keys] = {}  # what the inputs and outputs are called in the model
+        self.sources: list[str] = []  # the original names of the signatures
         saved = self._chosen(options.signature)
         if len(saved) > 1 and (options.input_key or options.output_key):
             raise UsageError(
@@ -51,7 +54,7 @@ class Original:
         self._narrow(options)
 
     def _chosen(self, name: str | None) -> dict[str, Signature]:
-        """The default signature comes first."""
+        """The default signature comes first. `name` chooses one of several, and renames an only one."""
         saved = dict(sorted(self.meta_graph.graph.signatures.items(), key=lambda one: one[0] != DEFAULT_SIGNATURE))
         if self.tracing:
             return {name or DEFAULT_SIGNATURE: saved[DEFAULT_SIGNATURE]}
@@ -63,14 +66,15 @@ class Original:
                 "The SavedModel has no signature, so it does not say what to compute.",
                 "Call the model on data and save it again, or pass signatures= to tf.saved_model.save.",
             )
-        if name and name not in saved:
+        if name and name not in saved and len(saved) > 1 and set(saved) != _KERAS_3_NAMES:
             raise UsageError(
                 f"The SavedModel has no signature {name}.", f"Give --signature one of: {', '.join(saved)}."
             )
-        saved = {name: saved[name]} if name else saved
-        for name, signature in saved.items():
-            _require_plain(name, signature, self.meta_graph.methods[name])
-        return saved
+        kept = {name: name if name in saved else next(iter(saved))} if name else {one: one for one in saved}
+        for old in kept.values():
+            _require_plain(old, saved[old], self.meta_graph.methods[old])
+        self.sources = list(kept.values())
+        return {new: saved[old] for new, old in kept.items()}
 
     def _with_keys(self, name: str, signature: Signature, options: SharedOptions) -> Signature:
         def renamed(side: str, ends: list[Endpoint]) -> tuple[list[str], list[Endpoint]]:

@@ -66,6 +66,18 @@ def test_each_signature_and_meta_graph_gives_its_models_numbers_after_a_move(mod
     assert replayed["passed"] and replayed["signatures"] == titles
 
 
+def test_saved_models_take_the_names_and_tags_of_their_places(models, tmp_path):
+    for name, (path, _) in models.items():
+        k2sm.convert(path, tmp_path / name, keep_variables=True, verify=False)
+    places = [{"signature": "encode"}, {"signature": "decode", "tags": ["serve", "late"]}]
+
+    report = convert(tmp_path / "out", *zip((tmp_path / name for name in models), places))
+
+    assert report["verification"]["signatures"] == ["encode", "decode [serve,late]"] and not report["notes"]
+    assert_serves(report, [expected for _, expected in models.values()])
+    assert k2sm.verify(tmp_path / "decoder", tmp_path / "out")["passed"]
+
+
 def test_verify_finds_the_part_that_a_model_made(models, tmp_path):
     (encoder, _), (decoder, _) = models.values()
     convert(tmp_path / "out", (encoder, {"signature": "encode"}), (decoder, {"signature": "decode", "batch_size": 2}))

@@ -210,7 +210,6 @@ def test_the_source_is_never_replaced(source, inside):
         ({"output_layer": "dense"}, "--output-layer is for a Keras file"),
         ({"trust_code": True}, "--trust-code is for a Keras file"),
         ({"signature": "absent"}, "no signature absent.*serving_default, plus_one"),
-        ({"tags": "train"}, "with these tags: serve"),
         ({"input_key": "other"}, "renamed in one signature"),
         ({"input_shape": {"x": [None, 4]}}, "cannot become"),
     ],
