@@ -11,6 +11,7 @@ from k2sm.report.page import Page
 from k2sm.report.verdict import show_verification
 
 _SKIPPED_SHOWN = 20
+_NAMES_SHOWN = 3
 
 
 def show_results(page: Page, report: Report) -> None:
@@ -21,14 +22,23 @@ def show_results(page: Page, report: Report) -> None:
     for one in (one for one in models if not one.get("passed", True)):
         page.line(label=f"{_export(one)}:")
         show_verification(page, one)
-    assumed = [(one, text) for one in models for text in one.get("assumptions", [])]
-    show_each(page, "Assumed:", [f"{_near(one['model'])}: {text}" for one, text in assumed], "bold yellow")
+    parts = [part for one in models for part in one.get("parts") or [one]]
+    _show_once(page, "Assumed:", [(part, text) for part in parts for text in part.get("assumptions", [])])
     gaps = [(one, (one.get("verification") or one).get("keras_gap")) for one in models]
-    reasons = [f"{_near(one['model'])}: {gap['reason']}." for one, gap in gaps if gap]
-    show_each(page, "Not compared with Keras's own loader:", reasons, "bold yellow")
+    _show_once(page, "Not compared with Keras's own loader:", [(one, f"{gap['reason']}.") for one, gap in gaps if gap])
     _show_skipped(page, report)
     counts = ", ".join(f"{count} {result}" for result, count in Counter(results).most_common())
     page.line(f"{counts}.", "In all:", "bold red" if "failed" in results else "bold green")
+
+
+def _show_once(page: Page, label: str, remarks: list[tuple[Report, str]]) -> None:
+    """A line for each remark, however many models it is about."""
+    about: dict[str, list[str]] = {}
+    for report, text in remarks:
+        about.setdefault(text, []).append(_models(report))
+    for text, names in about.items():
+        more = f" and {len(names) - _NAMES_SHOWN:,} more" if names[_NAMES_SHOWN:] else ""
+        page.line(f"{', '.join(names[:_NAMES_SHOWN])}{more}: {text}", label, "bold yellow")
 
 
 def _models(report: Report) -> str:
