@@ -1,4 +1,4 @@
-"""A second signature that takes encoded JPEG or PNG images."""
+"""A second signature that takes image files."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from k2sm.errors import UsageError
 from k2sm.graph.frozen import Endpoint, FrozenGraph, Signature
+from k2sm.graph.image_files import pixels_of
 from k2sm.graph.nodes import ancestors, node_name, rename
 from k2sm.names import UniqueNames
 from k2sm.options import IMAGE_SIGNATURE
@@ -45,7 +46,7 @@ def image_layout(endpoint: Endpoint) -> tuple[list[Any], bool]:
     return size, is_channels_first
 
 
-def add_image_signature(graph: FrozenGraph, scaling: str) -> FrozenGraph:
+def add_image_signature(graph: FrozenGraph, scaling: str, resizing: str | None = None) -> FrozenGraph:
     """Add a decoder, and behind it a copy of the model's nodes that shares its weights and tables."""
     signature = graph.signature
     if len(signature.inputs) != 1:
@@ -56,7 +57,7 @@ def add_image_signature(graph: FrozenGraph, scaling: str) -> FrozenGraph:
     for taken in dict.fromkeys(name.partition("/")[0] for name in nodes):  # keys and layers may have any name
         unique.take(taken)
     entry, scope = unique.take(KEY), unique.take(IMAGE_SIGNATURE)
-    decoder = _decoder(image, scaling, entry)
+    decoder = _decoder(image, scaling, resizing or "bilinear", entry)
     shared = {*graph.weights, *ancestors(nodes, graph.initializers)}
     names = {name: f"{scope}/{name}" for name in nodes if name not in shared}
     copies = [nodes[name] for name in names if name != node_name(image.tensor)]
@@ -75,33 +76,18 @@ def add_image_signature(graph: FrozenGraph, scaling: str) -> FrozenGraph:
     return result
 
 
-def _decoder(image: Endpoint, scaling: str, entry: str) -> Any:
+def _decoder(image: Endpoint, scaling: str, resizing: str, entry: str) -> Any:
     (height, width, channels), is_channels_first = image_layout(image)
     if scaling in ("caffe", "torch") and channels != 3:
         raise UsageError(f"The {scaling} scaling is for 3 channels, and the input has {channels}.")
 
     def decode(encoded: Any) -> Any:
-        pixels = _with_alpha(encoded) if channels == 4 else _without_alpha(encoded, channels)
-        return tf.compat.v1.image.resize_bilinear(pixels[None], [height, width], half_pixel_centers=True)[0]
+        return pixels_of(encoded, height, width, channels, resizing)
 
     with tf.Graph().as_default() as graph:
         encoded = tf.compat.v1.placeholder(tf.string, (image.shape or [])[:1], name=entry)
         with graph.name_scope(f"{entry}/"):
             pixels = scaled(tf.compat.v1.map_fn(decode, encoded, dtype=tf.float32), scaling)
             pixels = tf.transpose(pixels, [0, 3, 1, 2]) if is_channels_first else pixels
-            tf.identity(tf.cast(pixels, image.dtype), name="decoded")
+            tf.identity(tf.saturate_cast(pixels, image.dtype), name="decoded")
     return graph.as_graph_def()
-
-
-def _without_alpha(encoded: Any, channels: int) -> Any:
-    # This op reads PNG as well, and unlike DecodeImage it is in TensorFlow 1.15.
-    return tf.io.decode_jpeg(encoded, channels, dct_method="INTEGER_ACCURATE")
-
-
-def _with_alpha(encoded: Any) -> Any:
-    """No decoder gives a JPEG four channels, so it is made opaque here."""
-    return tf.cond(
-        tf.equal(tf.strings.substr(encoded, 0, 4), b"\x89PNG"),
-        lambda: tf.io.decode_png(encoded, 4),
-        lambda: tf.pad(_without_alpha(encoded, 3), [[0, 0], [0, 0], [0, 1]], constant_values=255),
-    )
