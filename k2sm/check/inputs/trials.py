@@ -104,7 +104,10 @@ def synthetic_trials(
             accepted[number % 2 == 1] = [trial.recipe.sizes]
         return trial.recipe if trial else None
 
-    is_heavy = sum(map(element_count, search.shapes([32]))) > _HEAVY_INPUT or weight_count > _HEAVY_WEIGHTS
+    # A model may take only long inputs, such as one that crops thousands of steps.
+    tried = [[32], *given, next(search.proposals(False))]
+    elements = max(sum(map(element_count, search.shapes(sizes))) for sizes in tried)
+    is_heavy = elements > _HEAVY_INPUT or weight_count > _HEAVY_WEIGHTS
     for number, (distribution, most) in enumerate(_HEAVY_BATCHES if is_heavy else _LIGHT_BATCHES):
         recipe = attempt(distribution, most, number)
         # Values of both signs show more than those of the first batch, so a huge model stops after them.
@@ -124,14 +127,18 @@ def _batch(search: SizeSearch, sizes: Sizes, most: int) -> int:
     return max(1, min(wanted, MAX_INPUT_ELEMENTS // max(sum(map(element_count, search.shapes(sizes))), 1)))
 
 
-def image_trial(image: Endpoint, scaling: str, seed: int) -> Trial:
-    """PNG files of the model's own size, which decode to known pixels."""
-    size, is_channels_first = image_layout(image)
+def image_trial(image: Endpoint, scaling: str, seed: int, resizing: str | None = None) -> Trial:
+    """PNG files that decode to known pixels: of the model's own size, or of twice that to show a `resizing`."""
+    (height, width, channels), is_channels_first = image_layout(image)
+    size = [2 * height, 2 * width, channels] if resizing else [height, width, channels]
     batch = (image.shape or [None])[0] or 2
     pixels = np.random.RandomState(seed).randint(0, 256, [batch, *size]).astype(np.uint8)
     with tf.Graph().as_default() as graph:
         files = [tf.image.encode_png(one) for one in pixels]
     with open_session(graph) as session:
         encoded = np.array(session.run(files), object)
+    if resizing:
+        blocks = pixels.reshape(batch, height, 2, width, 2, channels)
+        pixels = blocks[:, :, 1, :, 1] if resizing == "nearest" else blocks.mean((2, 4))
     values = _PREPROCESSING[scaling](pixels.astype(np.float64)).astype(image.dtype)
     return Trial("PNG images", [values.transpose(0, 3, 1, 2) if is_channels_first else values], encoded=encoded)

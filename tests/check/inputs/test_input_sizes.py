@@ -118,3 +118,9 @@ def test_images_are_scaled_as_keras_applications_does(scaling, mode):
     utilities = importlib.import_module("keras.applications.imagenet_utils")
     expected = utilities.preprocess_input(image_trial(image, "none", 0).inputs[0], mode=mode)
     np.testing.assert_allclose(image_trial(image, scaling, 0).inputs[0], expected, atol=1e-4)
+
+
+def test_a_model_that_takes_only_long_inputs_gets_few():
+    batches = trials_for(lambda x: x[:, 5000:-5000], [None, None, 4])
+
+    assert [shapes[0][0] for shapes in batches] == [2, 1, 1]
