@@ -36,7 +36,8 @@ def _layer_of_defaults(class_name: str, owner: Layer, era: Era) -> Layer:
     """Standalone Keras saves a layer that is given as an activation by its class alone."""
     cause = (
         f"Layer '{owner.name}' had a {class_name} layer as its activation, and the file lacks that layer's arguments. "
-        f"If they were not the defaults, define a function named {class_name} in --custom-objects."
+        "If they were not the defaults, pass --custom-objects a file that gives them: "
+        f"`def {class_name}(x): return keras.layers.{class_name}(ARGUMENTS)(x)`."
     )
     era.assumptions.doubt("constructor-arguments", "defaults", cause)
     owner.departures.append("layer_as_activation")
