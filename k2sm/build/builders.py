@@ -30,6 +30,7 @@ from k2sm.source.stored import Stored
 from k2sm.source.topology import read_model
 from k2sm.stack import making
 from k2sm.usercode.builders import Recipe
+from k2sm.writers import KERAS1
 
 Shapes = Mapping[str, Sequence["int | None"]]
 
@@ -113,11 +114,14 @@ class Builder:
             get_config = making.keras_config_of(kit, layer) or (layer.get_config if _is_plain(layer, kit) else None)
             vars(layer)["get_config"] = functools.partial(_config, layer, get_config, place)
         model = read_model(parse_json(made.to_json()), self.era.writer)
+        _sort_as_saved(model, made)
         for layer in model.walk():
             layer.config.drop(_PLACE)
             if _PLACE not in layer.saved or layer.class_name == "InputLayer":
                 continue
             place = layer.saved[_PLACE]
+            if layer.model:
+                _sort_as_saved(layer.model, layers[place])
             is_remade = not layer.model and not _is_plain(layers[place], kit)
             layer.made = self._facts(place, is_remade)
             layer.module, layer.registered_name = ("", _REMADE) if is_remade else ("keras.layers", None)
@@ -129,7 +133,7 @@ class Builder:
     def _facts(self, place: int, is_remade: bool) -> Made:
         layer = self._layers[place]
         remake = functools.partial(self._remade, place) if is_remade else None
-        if not layer.built:
+        if not layer.built or (not is_remade and (self.era.writer.family == KERAS1 or _is_retired(layer))):
             return Made(None, 0, remake)
         weights = {id(one): one for one in (*layer.trainable_weights, *layer.non_trainable_weights)}
         shapes = [tuple(map(int, one.shape)) for one in weights.values()]
@@ -140,6 +144,11 @@ class Builder:
         config = layer.config
         if layer.class_name == "Flatten" and self.era.standalone_before(2, 1, 6):
             config["data_format"] = "channels_last"  # it moved no channels yet
+        if layer.class_name == "BatchNormalization" and self.era.writer.family == KERAS1 and "mode" not in config:
+            raise K2smError(
+                f"Layer '{layer.name}' comes from the installed keras.applications, whose models are not Keras 1's.",
+                "Copy that model's module from Keras 1 beside your code, and import it from there.",
+            )
         if layer.class_name == "BatchNormalization" and self.era.writer.is_standalone and "axis" in config:
             config["axis"] = leaves(config["axis"])[0]
         # Rules tell TensorFlow 1 from 2 by the initialisers.
@@ -182,6 +191,18 @@ class Builder:
         return [input_call(name) for name in given or ["inputs"]], is_keyed
 
 
+def _is_retired(layer: Any) -> bool:
+    """Neither such a layer nor one of Keras 1 is made with the weights that a file has for it."""
+    return type(layer).__name__ in ("Highway", "MaxoutDense")
+
+
+def _sort_as_saved(model: Model, made: Any) -> None:
+    """Keras 1's Sequential saves one branch after another, where a functional model goes by depth."""
+    order = getattr(made, "saved_order", None)
+    if order:
+        model.layers.sort(key=lambda layer: order.index(layer.name) if layer.name in order else -1)
+
+
 def _any_batch(shape: Any) -> tuple[int | None, ...]:
     try:
         return (None, *tf.TensorShape(shape).as_list()[1:])
@@ -197,7 +218,7 @@ def _layers_in(layer: Any, kit: stack.Kit) -> Iterator[Any]:
 
 def _held_by(layer: Any) -> list[Any]:
     """The layers that the config of one of Keras's own holds."""
-    if not _is_keras_layer(layer):
+    if not _is_keras_layer(layer) or type(layer).__name__.startswith("ConvLSTM"):  # whose cell has no public class
         return []
     is_bidirectional = type(layer).__name__ == "Bidirectional"
     keys = ("forward_layer", "backward_layer", "layer") if is_bidirectional else ("layer", "cell")

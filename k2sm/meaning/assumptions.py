@@ -13,9 +13,12 @@ class Question(NamedTuple):
     choices: tuple[str, ...]  # a single one can only be confirmed
 
 
+_KERAS_1 = tuple(f"1.{minor}.{patch}" for minor, count in enumerate((9, 3, 3)) for patch in range(count))
 QUESTIONS = {
     "backend": Question("The backend of a file that records none that k2sm knows", ("tensorflow", "theano")),
     "keras-version": Question("The Keras of a file that records no version", ("as-config",)),
+    "keras1-release": Question("The release that wrote Keras 1's weights, where code makes the model", _KERAS_1),
+    "weights-writer": Question("The Keras that wrote a `.weights.h5` without layer names", ("keras3", "tf.keras")),
     "tensorflow": Question("The major version of the writer's TensorFlow", ("1", "2")),
     "data-format": Question("The writer's default image data format", ("channels_last", "channels_first")),
     "namesakes": Question("Whose a layer or function is that both Keras and the user define", ("user", "keras")),
@@ -47,7 +50,7 @@ QUESTIONS = {
     "conv-lstm-strides": Question("The unsaved strides of Keras 1's ConvLSTM2D", ("1", "2", "3", "4")),
 }
 # The writer's environment knows these. Its loader reads any other from the same file, so its agreement shows nothing.
-_OF_THE_ENVIRONMENT = ("tensorflow", "data-format", "keras3-backend")
+_OF_THE_ENVIRONMENT = ("tensorflow", "data-format", "keras3-backend", "keras1-release")
 
 
 @dataclass(frozen=True)
@@ -63,7 +66,9 @@ class Assumption:
         return [f"--assume {self.name}={one}" for one in QUESTIONS[self.name].choices if one != self.choice]
 
     def __str__(self) -> str:
-        otherwise = f"; otherwise pass {' or '.join(self.alternatives)}" if self.alternatives else ""
+        others = self.alternatives
+        listed = f"{others[0]}, or another up to {others[-1].rpartition('=')[2]}" if others[3:] else " or ".join(others)
+        otherwise = f"; otherwise pass {listed}" if others else ""
         return f"{self.text} ({self.name}={self.choice}{otherwise})"
 
 

@@ -151,7 +151,7 @@ def _split(nested: Layer, weights: list[LazyArray]) -> None:
 
 def _by_rank_of_number(leaves: list[Layer], weights: list[LazyArray]) -> Shares | None:
     """Pair automatic names from two runs: dense_1 and dense_2 in one are dense_4 and dense_5 in the other."""
-    scopes = [weight.name.rpartition("/")[0].rpartition("/")[2] for weight in weights]
+    scopes = [_scope(weight.name) for weight in weights]
     owners = dict(zip(ranked([leaf.name for leaf in leaves]), leaves))
     if set(ranked(scopes)) != set(owners) or len(owners) < len(leaves):
         return None
@@ -159,6 +159,11 @@ def _by_rank_of_number(leaves: list[Layer], weights: list[LazyArray]) -> Shares 
     for scope, weight in zip(ranked(scopes), weights):
         shares[owners[scope]].append(weight)
     return shares
+
+
+def _scope(weight_name: str) -> str:
+    in_keras_1 = re.match(r"[^/]*_\d+(?=_[^/]*$)", weight_name)  # dense_1_W
+    return in_keras_1.group() if in_keras_1 else weight_name.rpartition("/")[0].rpartition("/")[2]
 
 
 def _fits(leaf: Layer, weights: list[LazyArray]) -> bool:

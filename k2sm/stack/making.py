@@ -8,6 +8,7 @@ import importlib
 import os
 import re
 from contextlib import ExitStack
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, Callable, Iterator
 
@@ -27,6 +28,18 @@ _IDLE_METHODS = """compile evaluate evaluate_generator export fit fit_generator 
 _IDLE_FUNCTIONS = ("get_file", "plot_model", "clear_session", "set_global_policy")  # half precision runs as float32
 _PUBLIC_MODULES = ("utils", "backend", "mixed_precision")
 _MODULES_OF_FUNCTIONS = ("utils", "utils.data_utils", "utils.file_utils", "utils.vis_utils", "backend")
+_IS_MAKING = ContextVar("is_making_models", default=False)
+
+
+class ModelInTheMaking:
+    """What the user's code takes for a model, and that leaves being one to its `model`."""
+
+    model: Any
+
+
+def is_making_models() -> bool:
+    """Whether the user's builder is running. What its layers compute meanwhile is not exported."""
+    return _IS_MAKING.get()
 
 
 class _Idle:
@@ -46,6 +59,7 @@ def making_models(kit: Kit, writer: Writer) -> Iterator[None]:
     """Within this, Keras makes layers and models as `writer` did, and neither trains, loads, saves nor downloads."""
     keras = kit.keras
     with ExitStack() as undo:
+        undo.callback(_IS_MAKING.reset, _IS_MAKING.set(True))
         for cls in _model_classes(kit):
             for name in set(_IDLE_METHODS.split()) & set(vars(cls)):
                 patch(undo, cls, name, lambda *args, **kwargs: _Idle())

@@ -15,7 +15,7 @@ from k2sm import stack
 from k2sm.errors import K2smError, UsageError
 from k2sm.meaning.era import Era
 from k2sm.meaning.gate import UserCode, require_inert, texts_in
-from k2sm.stack.making import is_keras_own, making_models
+from k2sm.stack.making import ModelInTheMaking, is_keras_own, making_models
 from k2sm.usercode.loader import load_custom_objects
 
 _EXAMPLE = "Write it as in net.py:build or 'net.py:build(classes=3)'."
@@ -62,21 +62,21 @@ class Recipe:
             raise UsageError(f"{self.modules[0]} defines no {self.name}.", "Check the name in --architecture.")
         steps = [user[self.name] if self.name in user else user.imported[self.name]]
         for node in _chain(_parsed(self.expression)):
-            steps.append(getattr(steps[-1], node.attr) if isinstance(node, ast.Attribute) else _call(steps[-1], node))
+            steps.append(_after(steps[-1], node))
         for _ in range(2):  # a class, and then an instance that makes the model when it is called
-            if callable(steps[-1]) and not isinstance(steps[-1], kit.keras.layers.Layer):
+            if callable(steps[-1]) and not isinstance(steps[-1], (kit.keras.layers.Layer, ModelInTheMaking)):
                 steps.append(steps[-1]())
-        if isinstance(steps[-1], kit.keras.Model):
-            return steps[-1]
-        # Code that wraps a model in a class of its own leaves it in an attribute.
-        held = [value for step in steps for value in getattr(step, "__dict__", {}).values()]
-        models = {id(one): one for one in held if isinstance(one, kit.keras.Model)}
-        if len(models) != 1:
-            raise K2smError(
-                f"{self.expression} gives {type(steps[-1]).__name__}, and not one Keras model.",
-                "Write a function that returns the model to convert, and name that in --architecture.",
-            )
-        return next(iter(models.values()))
+        models = _models_in(steps, kit)
+        if len({id(one) for one in models.values()}) == 1:
+            return next(iter(models.values()))
+        calls = "()" * (len(steps) - 1 - len(_chain(_parsed(self.expression))))
+        choices = [self.expression + calls + selector for selector in _models_in(steps[-1:], kit)]
+        raise K2smError(
+            f"{self.expression} gives {type(steps[-1]).__name__}, and not one Keras model.",
+            f"Name one of its models in --architecture: {', '.join(choices)}."
+            if choices
+            else "Write a function that returns the model to convert, and name that in --architecture.",
+        )
 
     @contextlib.contextmanager
     def _naming_failures(self) -> Iterator[None]:
@@ -101,6 +101,20 @@ class Recipe:
             ) from error
 
 
+def _models_in(steps: list[Any], kit: stack.Kit) -> dict[str, Any]:
+    """The result or the models in it, by what selects each. A class that wraps a model leaves it in an attribute."""
+    result = steps[-1]
+    items = (
+        result.items() if isinstance(result, dict) else enumerate(result if isinstance(result, (tuple, list)) else ())
+    )
+    attributes = {f".{key}": one for step in steps for key, one in getattr(step, "__dict__", {}).items()}
+    for held in ({"": result}, {f"[{key!r}]": one for key, one in items}, attributes):
+        models = {key: one for key, one in held.items() if isinstance(one, (kit.keras.Model, ModelInTheMaking))}
+        if models:
+            return {key: one.model if isinstance(one, ModelInTheMaking) else one for key, one in models.items()}
+    return {}
+
+
 def _is_users(frame: Any) -> bool:
     """The loader gives the user's modules an `import` of their own."""
     return frame.f_builtins.get("__import__", __import__) is not __import__
@@ -114,15 +128,17 @@ def _parsed(expression: str) -> ast.expr:
     for node in _chain(tree.body):
         if isinstance(node, ast.Call):
             _call(lambda *args, **kwargs: None, node)
+        elif isinstance(node, ast.Subscript):
+            _index(node)
     return tree.body
 
 
 def _chain(node: ast.expr) -> list[Any]:
-    """The attributes and calls that follow the first name, in order."""
+    """The attributes, calls and indices that follow the first name, in order."""
     if isinstance(node, ast.Name):
         return []
-    if not isinstance(node, (ast.Attribute, ast.Call)):
-        raise UsageError("--architecture takes a name, with attributes and calls after it.", _EXAMPLE)
+    if not isinstance(node, (ast.Attribute, ast.Call, ast.Subscript)):
+        raise UsageError("--architecture takes a name, with attributes, calls and indices after it.", _EXAMPLE)
     return [*_chain(node.func if isinstance(node, ast.Call) else node.value), node]
 
 
@@ -130,6 +146,19 @@ def _root(node: ast.expr) -> str:
     while not isinstance(node, ast.Name):
         node = node.func if isinstance(node, ast.Call) else node.value  # type: ignore[attr-defined]
     return node.id
+
+
+def _after(value: Any, node: Any) -> Any:
+    if isinstance(node, ast.Attribute):
+        return getattr(value, node.attr)
+    return _call(value, node) if isinstance(node, ast.Call) else value[_index(node)]
+
+
+def _index(node: Any) -> Any:
+    try:  # before Python 3.9, a node of its own holds the index
+        return ast.literal_eval(node.slice.value if type(node.slice).__name__ == "Index" else node.slice)
+    except (ValueError, TypeError):
+        raise UsageError("An index in --architecture must be a literal, as in 'net.py:build()[0]'.") from None
 
 
 def _call(function: Any, node: ast.Call) -> Any:

@@ -13,6 +13,8 @@ from k2sm.code.evaluate.dialect import Dialect, keras2_keywords
 from k2sm.code.evaluate.keras_names import Backend
 from k2sm.meaning.era import DATA_FORMATS, Era
 from k2sm.stack import Kit
+from k2sm.stack.making import is_making_models
+from k2sm.usercode.keras1_layers import layers_for_builders
 from k2sm.usercode.missing import unavailable
 from k2sm.writers import KERAS1, KERAS3, Writer
 
@@ -23,6 +25,7 @@ _THEANO_DIFFERS = "Theano computed it differently"
 _KERAS1_INITIALIZERS = """glorot_normal glorot_uniform he_normal he_uniform identity lecun_uniform normal one
     orthogonal uniform zero"""
 _KERAS1_REGULARIZERS = "l1 l2 l1l2 activity_l1 activity_l2 activity_l1l2 get"
+_KERAS1_CONSTRAINTS = "maxnorm nonneg unitnorm get"
 
 
 def names_of_era(dialect: Dialect, registered: dict[str, Any]) -> dict[str, Any]:
@@ -34,14 +37,16 @@ def names_of_era(dialect: Dialect, registered: dict[str, Any]) -> dict[str, Any]
         changed = _CHANGED_FUNCTIONS + (_CHANGED_IN_STANDALONE if writer.is_standalone else ())
         names["backend"].update({name: getattr(Backend(dialect), name) for name in changed})
     if writer.is_standalone:
-        names["layers"].update(_layers(dialect))
+        for_builders = layers_for_builders(dialect, names["layers"]) if is_making_models() else {}
+        names["layers"].update(_layers(dialect), **for_builders)
+        names["models"] = {name: one for name, one in for_builders.items() if name == "Sequential"}
         names["backend"].update(_backend(kit, writer))
     if writer.family == KERAS1:
         initializers = {name: _keras1_initializer(kit, name) for name in _KERAS1_INITIALIZERS.split()}
         names["initializations"] = {**initializers, "get": lambda identifier, **_: _keras1_initializer(kit, identifier)}
         # Neither acts at inference, and Keras 1 saves both in a form that no later Keras reads.
         names["regularizers"] = dict.fromkeys(_KERAS1_REGULARIZERS.split(), lambda *args, **kwargs: None)
-        names["constraints"] = {"get": lambda *args, **kwargs: None}
+        names["constraints"] = dict.fromkeys(_KERAS1_CONSTRAINTS.split(), lambda *args, **kwargs: None)
         names["utils"]["conv_output_length"] = _conv_output_length
     return {package: SimpleNamespace(**members) for package, members in names.items()}
 

@@ -61,12 +61,19 @@ class _View(ModuleType):
     def __getattr__(self, name: str) -> Any:
         if name == "__all__":
             names = {one for source in self.__sources for one in dir(source) if not one.startswith("_")}
-            public = [one for one in sorted(names) if not isinstance(self.__find(one), ModuleType)]
+            public = [one for one in sorted(names) if one == "merge" or not isinstance(self.__find(one), ModuleType)]
             return [*public, *_LAYERS_ALSO_GIVES] if self.__name__.startswith("keras.layers") else public
         value = _ABSENT if name.startswith("__") and name != "__version__" else self.__find(name)
         if value is _ABSENT:
             raise AttributeError(f"module '{self.__name__}' has no attribute '{name}'")
         return value
+
+
+class _MergeView(_View):
+    """`keras.layers.merge` was a function before it was a module, and both up to Keras 2.1."""
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.merge(*args, **kwargs)
 
 
 class EraImports:
@@ -132,7 +139,8 @@ class EraImports:
         path = _KERAS_PATH.sub("keras", path)
         if path not in self._views:
             sources = [source for source in self._sources(path) if source is not None]
-            self._views[path] = _View(path, functools.partial(self._find, path, sources), sources)
+            view = _MergeView if path == "keras.layers.merge" else _View
+            self._views[path] = view(path, functools.partial(self._find, path, sources), sources)
         return self._views[path]
 
     def _sources(self, path: str) -> list[Any]:

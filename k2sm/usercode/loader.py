@@ -23,6 +23,8 @@ from k2sm import stack
 from k2sm.errors import K2smError
 from k2sm.meaning.era import Era
 from k2sm.meaning.gate import UserCode
+from k2sm.stack.making import is_making_models
+from k2sm.usercode import python2
 from k2sm.usercode.asking import classes_among
 from k2sm.usercode.definitions import Collector
 from k2sm.usercode.installed import add_plainly
@@ -35,7 +37,6 @@ __all__ = ["load_custom_objects", "source_file"]
 
 # Packages that others import, and that are written for an old Keras too.
 _ADD_ONS = ("keras_", "efficientnet", "classification_models")
-_PYTHON_2 = {"xrange": range, "unicode": str, "basestring": str, "long": int, "reduce": functools.reduce}
 
 
 def load_custom_objects(
@@ -124,7 +125,7 @@ class _Loader:
         self._scripts: dict[ModuleType, Script] = {}  # of the modules that run in part
         self._done: set[Statement] = set()
         self._sought: dict[str, set[str]] = {}  # by module: the names that its `import *` has to bring
-        self._builtins = {**_PYTHON_2, **vars(builtins), "__import__": self._import}
+        self._builtins = {**python2.BUILTINS, **vars(builtins), "__import__": self._import}
         self._adapted: set[type] = set()
         self._reads_value = False  # as in `shape[1].value`, which only TensorFlow 1's shapes have
 
@@ -169,7 +170,9 @@ class _Loader:
             with self._running(module):
                 exec(compile(tree, file, "exec", dont_inherit=True), vars(module))
             return module
-        self._scripts[module] = script = Script(tree, file, self._lies_beside)
+        self._scripts[module] = script = Script(
+            tree, file, self._lies_beside, self.asked if is_making_models() else None
+        )
         self.kept[os.path.realpath(file)] = set(script.always_kept)
         vars(module)["__getattr__"] = functools.partial(self._on_demand, module)
         self.define(module, set())

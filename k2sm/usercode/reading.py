@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 import json
 import re
 import sys
@@ -10,6 +11,7 @@ from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 
 from k2sm.errors import K2smError
+from k2sm.usercode.python2 import parse_python_2
 
 _MAGIC = re.compile(r"^([ \t]*)(?:\w+\s*=\s*)?[%!].*$", re.MULTILINE)
 
@@ -40,21 +42,34 @@ def is_installed(file: str) -> bool:
 
 
 def parse(file: str) -> ast.Module:
+    if file.endswith(".ipynb"):
+        code, is_python_2 = _notebook(file)
+        return (parse_python_2 if is_python_2 else ast.parse)(code, file)
     content = Path(file).read_bytes()
-    if not file.endswith(".ipynb"):
-        return ast.parse(content, file)
-    tree, lines = ast.parse(""), 0
-    for cell in (cell for cell in json.loads(content)["cells"] if cell["cell_type"] == "code"):
-        text = "".join(cell["source"])
-        part = _cell(text) or _cell(_MAGIC.sub(r"\1pass", text))
-        tree.body += ast.increment_lineno(part, lines).body if part else []
-        lines += text.count("\n") + 1
-    return tree
-
-
-def _cell(text: str) -> ast.Module | None:
-    """A cell that is not Python never ran as such."""
     try:
-        return ast.parse(text)
+        return ast.parse(content, file)
     except SyntaxError:
-        return None
+        with contextlib.suppress(SyntaxError):
+            return parse_python_2(content.decode("utf-8-sig", "replace"), file)
+        raise
+
+
+def notebook_code(file: str) -> str:
+    """A notebook as a script, in which its lines of code keep their numbers."""
+    return _notebook(file)[0]
+
+
+def _notebook(file: str) -> tuple[str, bool]:
+    notebook = json.loads(Path(file).read_bytes())
+    is_python_2 = str(notebook.get("metadata", {}).get("language_info", {}).get("version")).startswith("2.")
+    cells = ["".join(cell["source"]) for cell in notebook["cells"] if cell["cell_type"] == "code"]
+    return "".join(_as_python(cell, is_python_2) + "\n" for cell in cells), is_python_2
+
+
+def _as_python(cell: str, is_python_2: bool) -> str:
+    """A cell that is not Python never ran as such."""
+    for text in (cell, _MAGIC.sub(r"\1pass", cell)):
+        with contextlib.suppress(SyntaxError):
+            (parse_python_2 if is_python_2 else ast.parse)(text, "")
+            return text
+    return "\n" * cell.count("\n")

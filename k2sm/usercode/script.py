@@ -12,6 +12,8 @@ from typing import Callable, Iterable, Iterator
 from k2sm.usercode.definitions import bound_names
 
 TRAINING_METHODS = ("fit", "fit_generator", "train_on_batch", "save", "save_weights")
+_USES_OF_A_MODEL = {*TRAINING_METHODS, "compile", "evaluate", "export", "load_weights", "predict", "summary"}
+_OF_KERAS_FIT = {"epochs", "nb_epoch", "callbacks", "validation_data"}
 # These prepare the ground for definitions that never name them.
 _SETTINGS = {"get_custom_objects", "set_image_data_format", "set_image_dim_ordering"}
 _ENVIRONMENT = {("sys", "path"), ("os", "environ")}
@@ -22,7 +24,7 @@ _IMPORTS = (ast.Import, ast.ImportFrom)
 
 @dataclass(eq=False)
 class Statement:
-    place: int  # among the module's top-level statements
+    place: int  # among the module's top-level statements, where each imported name counts as one
     node: ast.stmt
     code: CodeType
     binds: set[str]
@@ -49,17 +51,22 @@ class Statement:
 
 
 class Script:
-    """A module's top-level statements. `is_own` says whether a top-level package is the user's too."""
+    """A module's top-level statements. `is_own` says whether a top-level package is the user's too.
 
-    def __init__(self, tree: ast.Module, file: str, is_own: Callable[[str], bool]) -> None:
-        futures = [node for node in tree.body if isinstance(node, ast.ImportFrom) and node.module == "__future__"]
+    `models` is given where the code is to make a model, whose weights come from elsewhere: the names that are asked.
+    """
+
+    def __init__(self, tree: ast.Module, file: str, is_own: Callable[[str], bool], models: set[str] | None) -> None:
+        self._idle_calls = set() if models is None else _calls_on_models(tree, models)
+        body = [part for node in tree.body for part in _one_name_each(node)]
+        futures = [node for node in body if isinstance(node, ast.ImportFrom) and node.module == "__future__"]
         self.statements = [
             _statement(place, part, futures, file)
-            for place, node in enumerate(tree.body)
+            for place, node in enumerate(body)
             for part in _apart(node)
             if node not in futures
         ]
-        self.always_kept = {tree.body.index(node) for node in futures}
+        self.always_kept = {body.index(node) for node in futures}
         self._functions = {one.node.name: one.node for one in self.statements if isinstance(one.node, ast.FunctionDef)}
         imports = [one for one in self.statements if isinstance(one.node, _IMPORTS)]
         self._own_imports = [one for one in imports if _imports_own(one.node, is_own)]
@@ -139,7 +146,7 @@ class Script:
             owner = _path(value.func) if isinstance(value, ast.Call) else ("",)
             has_variables = any(isinstance(one, ast.Name) and one.id != owner[0] for one in ast.walk(value))
             # A method that is called for its effect may change its object. A library's functions are its own affair.
-            is_foreign = len(owner) < 2 or owner[0] in self._libraries
+            is_foreign = len(owner) < 2 or owner[0] in self._libraries or value in self._idle_calls
             if not is_foreign and not (owner[0] in self._neighbours and has_variables):
                 changed.add(owner[0])
         return changed - {""}
@@ -153,11 +160,28 @@ class Script:
         return declared | (inside - local - parameters) | through_parameters
 
 
+def _calls_on_models(tree: ast.Module, models: set[str]) -> set[ast.AST]:
+    """Those that train, load, save or use a Keras model, and so leave its layers as they are."""
+    calls = {node: _path(node.func) for node in ast.walk(tree) if isinstance(node, ast.Call)}
+    compiled = {path[:-1] for path in calls.values() if path[-1] == "compile"} | {(name,) for name in models}
+    # A scaler has `fit` too, and the model may well depend on what that finds.
+    return {
+        call
+        for call, path in calls.items()
+        if path[-1] in _USES_OF_A_MODEL
+        and (path[:-1] in compiled or path[-1] != "fit" or _OF_KERAS_FIT & {one.arg for one in call.keywords})
+    }
+
+
 def _apart(node: ast.stmt) -> list[ast.stmt]:
     """Split an import into one for each name, and leave out what runs only when the file is the program."""
     if isinstance(node, ast.If) and {"__name__", "__main__"} <= {_text(one) for one in ast.walk(node.test)}:
         is_equal = isinstance(node.test, ast.Compare) and isinstance(node.test.ops[0], ast.Eq)
         return [one for other in node.orelse for one in _apart(other)] if is_equal else [node]
+    return _one_name_each(node)
+
+
+def _one_name_each(node: ast.stmt) -> list[ast.stmt]:
     if not isinstance(node, _IMPORTS):
         return [node]
     parts = [copy.copy(node) for _ in node.names]

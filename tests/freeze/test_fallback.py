@@ -58,3 +58,6 @@ def test_untranslatable_code_runs_under_python_alone(keras, tmp_path):
     report = k2sm.convert(path, tmp_path / "export", python=sys.executable)
     assert "python" in report["verification"]["references"]
     assert_serves_predictions(report, model, [normal(2, 3)])
+    verified = k2sm.verify(path, tmp_path / "export", python=sys.executable)
+    assert verified["passed"]
+    assert "python" in verified["references"]

@@ -1,7 +1,9 @@
 """Weights with an architecture that is code."""
 
+import json
 import runpy
 import shutil
+import sys
 import textwrap
 from pathlib import Path
 
@@ -233,8 +235,83 @@ def test_theanos_kernels_are_flipped_as_in_a_saved_model(tmp_path):
         np.testing.assert_allclose(served(report, [recorded["inputs"]])[0], recorded["outputs"], rtol=1e-4, atol=1e-5)
 
 
-def test_weights_of_keras_1_are_refused_with_code(tmp_path):
-    weights = next((ROOT / "tests" / "fixtures" / "keras-1.2.2-tf-1.1").glob("*/model.h5"))
+SEVERAL = """
+def pair():
+    row = keras.Input((4,))
+    return keras.Model(row, L.Dense(2)(row)), keras.Model(row, L.Dense(2, activation="hard_sigmoid")(row))
 
-    with pytest.raises(k2sm.K2smError, match=r"from Keras 1.*to_json"):
-        k2sm.convert(weights, tmp_path / "export", architecture=f"{OLD / 'nets.py'}:recurrent")
+def keyed():
+    return dict(zip(("plain", "gated"), pair()))
+
+def with_extras():
+    return "name", pair()[1]
+"""
+
+
+@pytest.mark.parametrize("call", ["with_extras"])
+def test_one_of_several_results(call, tmp_path, real_keras):
+    expected = trained(code(tmp_path, SEVERAL)["pair"]()[1], tmp_path / "weights.h5")
+
+    report = convert(tmp_path / "weights.h5", call)
+
+    assert_serves(report, expected)
+    assert "keras" in report["verification"]["references"]
+
+
+def test_several_models_are_listed(tmp_path):
+    trained(code(tmp_path, SEVERAL)["pair"]()[1], tmp_path / "weights.h5")
+
+    with pytest.raises(k2sm.K2smError, match=r"pair\(\)\[0\], pair\(\)\[1\]"):
+        convert(tmp_path / "weights.h5", "pair")
+
+
+@pytest.mark.skipif(not support.HAS_KERAS_3, reason="there is one reading")
+def test_the_writer_of_weights_without_names_can_be_chosen(tmp_path):
+    weights = tmp_path / "net.weights.h5"
+    expected = trained(code(tmp_path, SEVERAL)["pair"]()[1], weights)
+    (tmp_path / "net.py").write_text(f"from tensorflow import keras\nL = keras.layers\n{SEVERAL}")
+    options = {"architecture": f"{tmp_path / 'net.py'}:with_extras", "quick": True}
+
+    guessed = k2sm.convert(weights, tmp_path / "guessed", **options)
+    told = k2sm.convert(weights, tmp_path / "told", assume={"weights-writer": "tf.keras"}, **options)
+
+    assert "--assume weights-writer=tf.keras" in guessed["assumptions"][0]
+    assert np.abs(served(guessed, [normal(3, 4)])[0] - expected[0]).max() > 0.01
+    assert_serves(told, expected)
+
+
+TRAINING_SCRIPT = """
+import os, not_installed
+
+class Scaler:
+    def fit(self, values):
+        self.top = max(values)
+
+scaler = Scaler()
+{scaling}
+model = keras.Sequential([keras.Input((4,)), L.Lambda(lambda x: x / getattr(scaler, "top", 1))])
+model.add(L.Dense(len(os.pardir)))
+model.compile(not_installed.optimizer(), "mse")
+for epoch in range(3):
+    model.fit(*not_installed.data())
+    model.save_weights(not_installed.path())
+"""
+
+
+def test_a_model_that_its_notebook_goes_on_to_train(tmp_path):
+    definitions = TRAINING_SCRIPT.format(scaling="").partition("model.compile")[0].replace(", not_installed", "")
+    expected = trained(code(tmp_path, definitions)["model"], tmp_path / "weights.h5")
+    sources = [f"!pip install keras\nimport {TF_KERAS} as keras\nL = keras.layers", TRAINING_SCRIPT.format(scaling="")]
+    cells = [{"cell_type": "code", "source": source} for source in sources]
+    (tmp_path / "train.ipynb").write_text(json.dumps({"cells": cells}))
+
+    report = k2sm.convert(
+        tmp_path / "weights.h5", architecture=f"{tmp_path / 'train.ipynb'}:model", python=sys.executable
+    )
+
+    assert_serves(report, expected)
+    assert "python" in report["verification"]["references"]
+
+    (tmp_path / "net.py").write_text(sources[0].partition("\n")[2] + TRAINING_SCRIPT.format(scaling="scaler.fit([2])"))
+    with pytest.raises(k2sm.K2smError, match="that trains or saves"):
+        convert(tmp_path / "weights.h5", "model")

@@ -126,7 +126,7 @@ def test_dataclasses_with_postponed_annotations_load(load):
 
 @pytest.mark.parametrize(
     ("source", "cause"),
-    [("print 'a'", "SyntaxError"), ("raise SystemExit(1)", "SystemExit")],
+    [("x = `1`", "SyntaxError"), ("raise SystemExit(1)", "SystemExit")],
 )
 def test_source_that_fails_is_named(load, source, cause):
     with pytest.raises(K2smError, match=rf"own\.py: The custom objects cannot be loaded.*{cause}"):

@@ -1,9 +1,12 @@
 """A package gives the classes that a model needs, from whichever submodule defines them."""
 
+import sys
+
 import numpy as np
 import pytest
 
 import k2sm
+import support
 from k2sm.errors import K2smError
 from k2sm.meaning.era import Era
 from k2sm.meaning.gate import UserCode, require_inert
@@ -57,6 +60,17 @@ def test_a_class_in_a_submodule_converts(package, keras, tmp_path):
     k2sm.convert(tmp_path / "model.h5", tmp_path / "out", custom_objects=package(a=SCALE.format(3)), **options)
 
     assert (tmp_path / "out" / "saved_model.pb").is_file()
+
+
+@pytest.mark.parametrize("package", ["project"], indirect=True)
+def test_python_gets_a_class_in_a_submodule(package, tmp_path, monkeypatch):
+    saved(support.fresh("tensorflow.keras" if support.IS_REFERENCE else support.KERASES[0]), tmp_path, "Scale")
+    name = package(a=SCALE.format(3))
+    monkeypatch.chdir(tmp_path / "project")
+
+    report = k2sm.convert(tmp_path / "model.h5", custom_objects=name, python=sys.executable)
+
+    assert "python" in report["verification"]["references"]
 
 
 def test_two_definitions_are_refused(package):

@@ -16,6 +16,7 @@ from k2sm.meaning.rules.reshaping import (
 )
 from k2sm.meaning.rules.rule import Departs, rule
 from k2sm.source.description import (
+    Config,
     ConfigError,
     Layer,
     Origin,
@@ -23,7 +24,7 @@ from k2sm.source.description import (
 
 TITLE = "Keras 1: configs"
 
-_CLASSES = {
+KERAS_2_CLASSES = {
     **{f"Convolution{rank}D": f"Conv{rank}D" for rank in (1, 2, 3)},
     **{f"AtrousConvolution{rank}D": f"Conv{rank}D" for rank in (1, 2)},
     "Deconvolution2D": "Conv2DTranspose",
@@ -58,10 +59,16 @@ _ORDERING_UNSAVED = names("UpSampling2D UpSampling3D ZeroPadding2D ZeroPadding3D
 @rule(_RENAMED, KERAS_1, departs=Departs.NEVER)
 def keras1_argument_names(layer: Layer, context: Context) -> bool:
     """Keras 1 has other names for layers and arguments."""
-    config, saved = layer.config, dict(layer.config)
-    if layer.kind == "Embedding":
+    in_keras_2_terms(layer.kind, layer.config, context.era)
+    layer.kind = KERAS_2_CLASSES.get(layer.kind, layer.kind)
+    return True
+
+
+def in_keras_2_terms(kind: str, config: Config, era: Era) -> None:
+    saved = dict(config)
+    if kind == "Embedding":
         config.drop("init", "dropout")  # its dropout acted in training alone
-        return True
+        return
     config.drop(*_IDLE_KEYS, *_KERNEL_KEYS, *(key for key in saved if key.endswith("_init")))
     config.reset(**{_KEYS.get(key, key): value for key, value in config.items()})
     if any(key in saved for key in _KERNEL_KEYS):
@@ -69,12 +76,10 @@ def keras1_argument_names(layer: Layer, context: Context) -> bool:
     if "dim_ordering" in config:
         ordering = config.take("dim_ordering")
         config["data_format"] = DATA_FORMATS.get(ordering, ordering)
-    if layer.kind.startswith("ZeroPadding"):
-        config["padding"] = _padding_pairs(config["padding"], layer.kind, context.era)
-    if layer.kind in ("GRU", "LSTM"):
+    if kind.startswith("ZeroPadding"):
+        config["padding"] = _padding_pairs(config["padding"], kind, era)
+    if kind in ("GRU", "LSTM"):
         config["implementation"] = 2
-    layer.kind = _CLASSES.get(layer.kind, layer.kind)
-    return True
 
 
 def _padding_pairs(padding: Any, kind: str, era: Era) -> Any:
@@ -120,8 +125,9 @@ def keras1_deconvolution_size(layer: Layer, context: Context) -> bool:
 @rule("ConvLSTM2D", KERAS_1, departs=Departs.ELSEWHERE)
 def keras1_conv_lstm_strides(layer: Layer, context: Context) -> bool:
     """Keras 1 does not save ConvLSTM2D's strides."""
-    text = "Keras 1 does not save the strides of ConvLSTM2D; they are taken as 1."
-    layer.config.setdefault("strides", (int(context.assume("conv-lstm-strides", "1", text)),) * 2)
+    if "strides" not in layer.config:
+        text = "Keras 1 does not save the strides of ConvLSTM2D; they are taken as 1."
+        layer.config["strides"] = (int(context.assume("conv-lstm-strides", "1", text)),) * 2
     return True
 
 

@@ -9,15 +9,17 @@ from typing import Any, Iterator
 
 from k2sm.check.references.native import building, configs
 from k2sm.check.references.native.disarming import code_layers, disarm
+from k2sm.check.references.native.failures import USE_PYTHON, Unavailable
 from k2sm.check.references.native.provider import Provider
 from k2sm.check.references.native.staging import StagedModel
-from k2sm.meaning.gate import entries_in
+from k2sm.meaning.gate import UserCode, entries_in
 from k2sm.meaning.plan import Plan
 from k2sm.meaning.vocabularies import point_at
 from k2sm.options import SharedOptions
 from k2sm.source.description import Layer, Model
 from k2sm.usercode.asking import names_asked_for
-from k2sm.writers import KERAS3, TF_KERAS
+from k2sm.usercode.reading import notebook_code
+from k2sm.writers import KERAS1, KERAS3, TF_KERAS
 
 # Modules that may hold a Keras, each with the major versions that will do.
 _KERAS_3 = [("keras", [3])]
@@ -45,8 +47,12 @@ class Order:
         self._builder = builder and building.builder_for_script(plan)
         self._maker = builder and building.Maker(builder.recipe, copy.deepcopy(builder.era))
         self._ignores_unused = options.ignore_unused_weights and plan.source.has_unused_weights
-        self._kept = {file: sorted(places) for file, places in plan.user.kept.items()}
+        self._kept = {
+            file: (sorted(places), notebook_code(file) if file.endswith(".ipynb") else None)
+            for file, places in plan.user.kept.items()
+        }
         self._asked = names_asked_for(model) if self.modules else (set(), set())
+        self._imports = [*self.modules, *_in_submodules(plan.user, self.modules, set.union(*self._asked))]
         self.trust_code = options.trust_code
         self.family = plan.source.writer.family
         self.shapes = {call.layer.name: call.layer.config["shape"] for call in model.inputs}
@@ -63,12 +69,14 @@ class Order:
             staged.write_config(self._config(staged))
         keras_2 = _TF_KERAS + _STANDALONE if self.family == TF_KERAS else _STANDALONE + _TF_KERAS
         packages = _KERAS_3 if self.family == KERAS3 else keras_2 + _KERAS_3
-        load = self._load(staged, self.modules, provider=None)
+        load = self._load(staged, self._imports, provider=None)
         yield Attempt({"packages": packages, "floatx": None}, load, self._shared(staged))
 
     def attempts_here(self, staged: StagedModel) -> Iterator[Attempt]:
         """For the installed Keras: the way that shares least with k2sm comes first."""
         if self._builder:
+            if self.family == KERAS1:
+                raise Unavailable("no installed Keras takes code and weights as Keras 1 did.", USE_PYTHON)
             if building.means_the_same_here(self._maker.era):
                 yield Attempt(self._use, self._load(staged, self.modules, None), self._shared(staged))
             note = building.UNDER_WRITERS_NAMES.format(self.era.writer)
@@ -88,7 +96,7 @@ class Order:
             provider = Provider(self.era, self.trust_code, translated, *names, self._asked, adapted_modules=[])
             shared = self._shared(staged) + _supplied(translated)
             is_needed = translated or self.modules
-            yield Attempt(self._use, self._load(staged, self.modules, provider if is_needed else None), shared)
+            yield Attempt(self._use, self._load(staged, self._imports, provider if is_needed else None), shared)
             if self.modules:
                 provider.adapted_modules = self.modules
                 adapted = "k2sm's loader ran the custom objects, which a plain import cannot."
@@ -121,6 +129,13 @@ class Order:
     def _shared(self, staged: StagedModel) -> list[str]:
         sliced = "k2sm chose which statements of the custom objects to run."
         return ["k2sm parsed the YAML."] * staged.was_yaml + [sliced] * self.user.skips_actions
+
+
+def _in_submodules(user: UserCode, modules: list[str], asked: set[str]) -> list[str]:
+    """The classes that importing a package may not give, each as `module:Class`."""
+    packages = tuple(f"{name}." for name in modules if not os.path.isfile(name))
+    classes = [one for name, one in user.objects.items() if name in asked and isinstance(one, type)]
+    return sorted({f"{one.__module__}:{one.__name__}" for one in classes if one.__module__.startswith(packages)})
 
 
 def _supplied(translated: list[Layer | None]) -> list[str]:

@@ -41,7 +41,9 @@ def made(keras, objects, builder):
     for _ in range(2):
         if callable(steps[-1]) and not hasattr(type(steps[-1]), "load_weights"):
             steps.append(steps[-1]())
-    held = steps[-1:] + [value for step in steps for value in getattr(step, "__dict__", {}).values()]
+    items = steps[-1].values() if isinstance(steps[-1], dict) else steps[-1]
+    held = list(items) if isinstance(steps[-1], (dict, list, tuple)) else steps[-1:]
+    held += [value for step in steps for value in getattr(step, "__dict__", {}).values()]
     return next(one for one in held if hasattr(type(one), "load_weights") and hasattr(one, "layers"))
 
 
@@ -51,6 +53,10 @@ def _steps(node, objects):
     steps = _steps(node.func if isinstance(node, ast.Call) else node.value, objects)
     if isinstance(node, ast.Attribute):
         steps.append(getattr(steps[-1], node.attr))
+    elif isinstance(node, ast.Subscript):
+        steps.append(
+            steps[-1][ast.literal_eval(node.slice.value if type(node.slice).__name__ == "Index" else node.slice)]
+        )
     else:
         keywords = {one.arg: ast.literal_eval(one.value) for one in node.keywords}
         steps.append(steps[-1](*map(ast.literal_eval, node.args), **keywords))

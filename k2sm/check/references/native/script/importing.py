@@ -5,6 +5,7 @@
 from __future__ import absolute_import
 
 import ast
+import copy
 import importlib
 import os
 import sys
@@ -14,8 +15,11 @@ _KEPT = {}  # type: ignore[var-annotated]
 
 
 def run_only(kept):
-    """From now on, a file in `kept` runs only the top-level statements whose positions it lists."""
-    _KEPT.update((_native(file), set(places)) for file, places in kept.items())
+    """From now on, a file in `kept` runs only the top-level statements whose positions it lists.
+
+    Each imported name counts as a statement. Beside the positions stands the code of a notebook, or None.
+    """
+    _KEPT.update((_native(file), (set(places), code)) for file, (places, code) in kept.items())
     if sys.version_info[0] == 2:  # noqa: UP036
         sys.meta_path.insert(0, _Python2Finder())
         return
@@ -26,18 +30,28 @@ def run_only(kept):
 
 
 def imported(name):
-    """Import a file or a module as a script beside it would."""
+    """Import a file, a module or a `module:Class` as a script beside it would."""
     name = _native(name)
     is_file = os.path.isfile(name)
     folder = os.path.dirname(os.path.abspath(name)) if is_file else os.getcwd()
     sys.path.insert(0, folder)
     try:
         if not is_file:
-            return importlib.import_module(name)
+            return _member(*name.split(":")) if ":" in name else importlib.import_module(name)
         stem = os.path.splitext(os.path.basename(name))[0]
         return _run(types.ModuleType(stem), name if stem in sys.modules else stem, name)
     finally:  # what Keras imports later must not come from there
         sys.path[:] = [path for path in sys.path if path != folder] + [folder]
+
+
+def _member(path, name):
+    """A module that holds that name alone. Another release of the package may keep it elsewhere, and export it."""
+    holder = types.ModuleType(path)
+    try:  # noqa: SIM105
+        setattr(holder, name, getattr(importlib.import_module(path), name))
+    except (ImportError, AttributeError):
+        pass
+    return holder
 
 
 def _native(name):
@@ -49,11 +63,22 @@ def _is_kept(file):
 
 
 def _code(file):
+    places, code = _KEPT.get(os.path.realpath(file), (None, None))
     with open(file, "rb") as source:
-        tree = compile(source.read(), file, "exec", ast.PyCF_ONLY_AST, True)
-    if _is_kept(file):
-        tree.body = [one for place, one in enumerate(tree.body) if place in _KEPT[os.path.realpath(file)]]
+        tree = compile(code.encode("utf-8") if code else source.read(), file, "exec", ast.PyCF_ONLY_AST, True)
+    if places is not None:
+        body = [part for one in tree.body for part in _one_name_each(one)]
+        tree.body = [one for place, one in enumerate(body) if place in places]
     return compile(tree, file, "exec", 0, True)
+
+
+def _one_name_each(statement):
+    is_import = isinstance(statement, (ast.Import, ast.ImportFrom))
+    for alias in statement.names if is_import else [None]:
+        part = copy.copy(statement)
+        if is_import:
+            part.names = [alias]
+        yield part
 
 
 def _run(module, key, file):
