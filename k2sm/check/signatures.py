@@ -12,6 +12,7 @@ from k2sm.check.runnable import Watched
 from k2sm.check.sides import Side
 from k2sm.export.reading import Export, MetaGraph
 from k2sm.graph.frozen import Endpoint, Signature
+from k2sm.graph.image_input import DEFAULT_RESIZING
 
 
 def image_signature(export: Export) -> str | None:
@@ -41,7 +42,7 @@ def check_signatures(
     judge: Judge, export: Export, verified: Side, others: dict[str, Signature], trials: Sequence[Trial]
 ) -> None:
     random = verified.random_outputs(can_fix_draws=True)
-    scaling = export.recorded.options.image_input if export.recorded else None
+    options = export.recorded.options if export.recorded else None
     watched = [Watched(key, index) for index, key in enumerate(judge.board.keys) if index not in random]
     if not judge.has_users_limits:
         watched += [replace(one, is_output=False) for one in watched if verified.last_ops()[one.index]]
@@ -55,8 +56,9 @@ def check_signatures(
         side = Side(verified.runner, Signature(inputs, [by_key[1][end.key] for end in verified.signature.outputs]))
         shared = [one for one in watched if one.is_output or side.last_ops() == verified.last_ops()]
         batches = trials
-        if is_image and scaling:
-            batches = [image_trial(verified.signature.inputs[0], scaling, judge.board.seed)]
+        if is_image and options and options.image_input:
+            resizing = options.image_resize or DEFAULT_RESIZING
+            batches = [image_trial(verified.signature.inputs[0], options.image_input, judge.board.seed, resizing)]
         usable = TrialSet()
         for batch in batches if shared else []:
             trial = replace(batch, label=f"{batch.label} ({name})")

@@ -15,6 +15,7 @@ from k2sm.graph.nodes import ancestors, node_name, rename
 from k2sm.names import UniqueNames
 from k2sm.options import IMAGE_SIGNATURE
 
+DEFAULT_RESIZING = "bilinear"
 KEY = "image_bytes"  # Serving's REST API takes a key that ends in _bytes for binary data
 
 # Each scaling is pixels / divisor - offset, as keras.applications' preprocess_input defines it.
@@ -46,7 +47,7 @@ def image_layout(endpoint: Endpoint) -> tuple[list[Any], bool]:
     return size, is_channels_first
 
 
-def add_image_signature(graph: FrozenGraph, scaling: str, resizing: str | None = None) -> FrozenGraph:
+def add_image_signature(graph: FrozenGraph, scaling: str, resizing: str | None) -> FrozenGraph:
     """Add a decoder, and behind it a copy of the model's nodes that shares its weights and tables."""
     signature = graph.signature
     if len(signature.inputs) != 1:
@@ -57,7 +58,7 @@ def add_image_signature(graph: FrozenGraph, scaling: str, resizing: str | None =
     for taken in dict.fromkeys(name.partition("/")[0] for name in nodes):  # keys and layers may have any name
         unique.take(taken)
     entry, scope = unique.take(KEY), unique.take(IMAGE_SIGNATURE)
-    decoder = _decoder(image, scaling, resizing or "bilinear", entry)
+    decoder = _decoder(image, scaling, resizing or DEFAULT_RESIZING, entry)
     shared = {*graph.weights, *ancestors(nodes, graph.initializers)}
     names = {name: f"{scope}/{name}" for name in nodes if name not in shared}
     copies = [nodes[name] for name in names if name != node_name(image.tensor)]

@@ -73,7 +73,7 @@ class Shaped:
                 graph = add_labels(graph, file, len(labels), options.top_k, subject.state_count)
         if options.image_input:
             with ours("the pass add_image_signature"):
-                graph = add_image_signature(graph, options.image_input)
+                graph = add_image_signature(graph, options.image_input, options.image_resize)
                 require_no_own_scaling(subject.graph, options.image_input)
         return graph
 

@@ -6,6 +6,7 @@ import tensorflow as tf
 
 import c_loader
 import k2sm
+from k2sm.graph import image_files, image_input
 from k2sm.graph.session import open_session
 from support import IS_REFERENCE, SAMPLES, meta_graph_of, saved
 
@@ -40,6 +41,26 @@ def test_images_of_any_size_are_decoded_resized_and_scaled(keras, tmp_path, scal
 
     np.testing.assert_allclose(png, expected, atol=1e-4)
     np.testing.assert_allclose(jpeg, expected, atol=0.01 * np.ptp(expected))
+
+
+@pytest.mark.parametrize(("resizing", "expected"), [(None, [25, 45]), ("nearest", [50, 70])])
+def test_the_resizing_is_chosen_and_checked(keras, tmp_path, monkeypatch, resizing, expected):
+    path = saved(keras.Sequential([keras.layers.Flatten(input_shape=(1, 2, 1))]), tmp_path / "model.h5")
+    export = k2sm.convert(path, image_input="none", image_resize=resizing)["export"]
+    with tf.Graph().as_default() as graph:
+        file = tf.image.encode_png(np.arange(0, 80, 10, dtype="uint8").reshape(2, 4, 1))
+    with open_session(graph) as session:
+        images = np.array([session.run(file)], object)
+    signature = meta_graph_of(export).signature_def["serving_image"]
+
+    got = c_loader.run(export, {signature.inputs["image_bytes"].name: images}, [signature.outputs["output"].name])
+
+    np.testing.assert_array_equal(got[0], [expected])
+    assert k2sm.verify(path, export)["passed"]
+    other = "bilinear" if resizing else "nearest"
+    monkeypatch.setattr(image_input, "pixels_of", lambda *given: image_files.pixels_of(*given[:-1], other))
+    with pytest.raises(k2sm.MismatchError):
+        k2sm.convert(path, tmp_path / "wrong", image_input="none", image_resize=resizing)
 
 
 def test_the_image_signature_copies_loops_and_shares_weights(keras, tmp_path):
