@@ -73,6 +73,48 @@ def unet(keras):
     return calibrated(keras, keras.Model(image, layers.Conv2D(1, 1, activation="sigmoid")(level(image, 16))))
 
 
+def tagger(keras):
+    layers = keras.layers
+    tokens = keras.Input((47,), dtype="int32")
+    x = layers.Embedding(5000, 64, mask_zero=True)(tokens)
+    x = layers.SimpleRNN(64, return_sequences=True)(layers.GRU(128, return_sequences=True)(x))
+    return shifted(keras.Model(tokens, layers.Dense(12, activation="softmax")(x)))
+
+
+def sensor(keras):
+    layers = keras.layers
+    steps = keras.Input((256, 6))
+    x = layers.LSTM(64)(layers.MaxPooling1D()(layers.Conv1D(32, 5, activation="relu")(steps)))
+    return shifted(keras.Model(steps, layers.Dense(6, activation="softmax")(x)))
+
+
+def attention(keras):
+    layers = keras.layers
+    x = steps = keras.Input((100, 64))
+    for _ in range(2):
+        has_heads = hasattr(layers, "MultiHeadAttention")
+        attended = layers.MultiHeadAttention(8, 8)(x, x) if has_heads else layers.Attention()([layers.Dense(64)(x), x])
+        x = layers.LayerNormalization()(layers.Add()([x, attended]))
+        x = layers.LayerNormalization()(layers.Add()([x, layers.Dense(64)(layers.Dense(128, activation="relu")(x))]))
+    return shifted(keras.Model(steps, layers.Dense(3)(layers.GlobalAveragePooling1D()(x))))
+
+
+def autoencoder(keras):
+    layers = keras.layers
+    x = image = keras.Input((64, 64, 3))
+    for filters in (32, 64):
+        x = layers.MaxPooling2D()(layers.Conv2D(filters, 3, padding="same", activation="relu")(x))
+    for filters in (64, 32):
+        x = layers.UpSampling2D()(layers.Conv2D(filters, 3, padding="same", activation="relu")(x))
+    return shifted(keras.Model(image, layers.Conv2D(3, 3, padding="same", activation="sigmoid")(x)))
+
+
+def shifted(model):
+    """Move biases off 0 and scales off 1, as training would. A server drops such constants from a frozen graph."""
+    model.set_weights([one + np.random.normal(0, 0.02, one.shape) for one in model.get_weights()])
+    return model
+
+
 def chain(keras, blocks, width):
     """Five layers to a block."""
     layers = keras.layers
@@ -118,6 +160,10 @@ MODELS = {
     "bilstm": bilstm,
     "unet": unet,
     "transformer": transformer,
+    "tagger": tagger,
+    "sensor": sensor,
+    "attention": attention,
+    "autoencoder": autoencoder,
     "layers-500": lambda keras: chain(keras, 100, 16),
     "layers-5000": lambda keras: chain(keras, 1000, 16),
     "weights-50mb": lambda keras: chain(keras, 10, 1118),
@@ -132,7 +178,7 @@ MODELS = {
 def keras_for(name):
     """A name that ends in -keras3 asks for that writer."""
     if IS_REFERENCE:
-        return tf.keras if name == "transformer" else importlib.import_module("keras")
+        return tf.keras if name in ("transformer", "attention") else importlib.import_module("keras")
     return importlib.import_module("keras" if name.endswith("-keras3") else "tf_keras")
 
 
