@@ -42,7 +42,7 @@ Turn = Callable[["list[Any]", "list[Any]"], "tuple[Any, list[Any]]"]
 def tighten_recurrences(graph: FrozenGraph) -> FrozenGraph:
     """Take out of the loop of an LSTM, GRU or SimpleRNN all that does not depend on the state.
 
-    Before:  each step slices its weights, multiplies its input, tiles its mask and stores its output
+    Before:  each step slices its weights, multiplies its input and stores its output
     After:   one product for all steps, then a loop of the same form that stores only what is read
     Kept:    any other loop or cell, one that is not float32, and one inside another loop or a branch.
     """
@@ -71,9 +71,10 @@ def _rewrite(splice: Splice, layer: Recurrence, run: Run) -> None:
     if layer.mask:  # a layer that shortens a sequence may pass its mask on unshortened
         job.mask = splice.borrow(layer.mask, tf.bool)[: job.step_count()]
     mask, (sequence, finals) = job.mask, run(job)
-    last = finals[0]
+    last, units = finals[0], len(gate.bias)
+    last.set_shape([None, units])
     if layer.sequences:  # TensorFlow 1 forgets the length, by which a later pass recognises the next layer
-        sequence.set_shape([inputs.shape.as_list()[0], None, None])
+        sequence.set_shape([inputs.shape.as_list()[0], None, units])
     if layer.when_masked == GIVES_ZEROS:
         last = _or_zeros(mask[-1], last)
         sequence = _or_zeros(mask, sequence) if layer.sequences else None
@@ -87,7 +88,13 @@ def _rewrite(splice: Splice, layer: Recurrence, run: Run) -> None:
 
 
 def _or_zeros(condition: Any, values: Any) -> Any:
-    return tf.compat.v2.where(condition, values, np.float32(0))
+    return tf.compat.v1.where(_tiled(condition, values), values, tf.zeros_like(values))
+
+
+def _tiled(mask: Any, values: Any) -> Any:
+    """A select that broadcasts takes six times as long on TensorFlow 1.15."""
+    *others, units = values.shape.as_list()
+    return tf.tile(mask, [1] * len(others) + [units])
 
 
 def stepwise(job: Job) -> tuple[list[Any], Step]:
@@ -111,7 +118,8 @@ def masked(job: Job, sequences: list[Any], step: Step) -> tuple[list[Any], Step]
         return sequences, step
 
     def masked_step(items: Sequence[Any], states: Sequence[Any]) -> list[Any]:
-        return [tf.compat.v2.where(items[-1], new, old) for new, old in zip(step(items[:-1], states), states)]
+        is_real = _tiled(items[-1], states[0])
+        return [tf.compat.v1.where(is_real, new, old) for new, old in zip(step(items[:-1], states), states)]
 
     return [*sequences, job.mask], masked_step
 
