@@ -7,7 +7,7 @@ from typing import Any, Callable, Sequence
 
 import click
 
-from k2sm import api
+import k2sm as api  # which imports a job only when it is asked for
 from k2sm.errors import UsageError
 from k2sm.export.formats import FORMATS
 from k2sm.options import IMAGE_RESIZINGS, IMAGE_SCALINGS, QUANTIZATIONS, TARGETS, parse_shape, split_tags

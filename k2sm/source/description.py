@@ -5,12 +5,14 @@ from __future__ import annotations
 import enum
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Callable, Dict, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, Callable, Dict, Iterator, Mapping
 
-from k2sm.arrays import LazyArray
 from k2sm.errors import K2smError
 from k2sm.source.shared_file import SharedFile
 from k2sm.writers import Writer
+
+if TYPE_CHECKING:  # --help needs no NumPy
+    from k2sm.arrays import LazyArray
 
 # A stateful RNN's state, which the caller carries, and whether the saved layer also returned it.
 HIDDEN_STATE = "hidden"
