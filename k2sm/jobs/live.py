@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -9,6 +11,7 @@ from typing import Any, Callable, Sequence
 
 import numpy as np
 
+from k2sm import stack
 from k2sm.check.references.native.script.network import Unsupported
 from k2sm.check.references.native.script.serving import failure
 from k2sm.check.references.native.script.tracing import Traceable, model_class
@@ -40,15 +43,20 @@ def convert_model(model: Any, output: Path | None, options: ConvertOptions, prog
     format_for(options)
     progress("Tracing the model", 0, 1)
     with job_on(output), ExitStack() as resources:
-        traceable, tracing = _trace(model, scratch_folder(resources), options)
+        folder, traced = scratch_folder(resources), []
+
+        def trace() -> Tracing:
+            traceable, tracing = _trace(model, folder, options)
+            traced.append(traceable)
+            return tracing
 
         def predict(inputs: Sequence[np.ndarray]) -> list[np.ndarray] | str:
             try:
-                return traceable.predict(inputs)
+                return traced[0].predict(inputs)
             except Exception as error:  # the user's own code may raise anything on synthetic inputs
                 return _told(error)
 
-        report = run_job(_convert_traced, model.name, tracing, output, options, progress=progress, predict=predict)
+        report = run_job(_convert_traced, model.name, output, options, progress=progress, trace=trace, predict=predict)
     return {**report, "model": model.name}
 
 
@@ -75,8 +83,16 @@ def _told(error: Exception) -> str:
 
 
 def _convert_traced(
-    name: str, tracing: Tracing, output: Path, options: ConvertOptions, progress: Progress, predict: Callable[..., Any]
+    name: str,
+    output: Path,
+    options: ConvertOptions,
+    progress: Progress,
+    trace: Callable[[], Tracing],
+    predict: Callable[..., Any],
 ) -> dict[str, Any]:
-    tracing = replace(tracing, predict=predict, name=name)
+    with ThreadPoolExecutor(1) as meanwhile:
+        if "tensorflow" not in sys.modules:  # in a worker, which would only wait for the caller's tracing
+            meanwhile.submit(stack.import_tensorflow)
+        tracing = replace(trace(), predict=predict, name=name)
     with job_on(Path(name)):
         return convert_file(tracing.folder, output, options, lambda step: progress(step, 0, 1), tracing).to_json()
