@@ -62,7 +62,7 @@ class Builder:
         kit, graph = self.kit, tf.Graph()
         making.unpatched_history(kit)
         with ONE_BUILD, kit.building(self.era.floatx), graph.as_default():  # noqa: SIM117
-            with tf.variable_creator_scope(WeightFactory(graph)):
+            with tf.variable_creator_scope(WeightFactory(graph)), kit.without_training_branches():
                 # Rules do for Keras's own layers what Theano did. For the others, the second run may refuse.
                 made = self._run(replace(self.era, writer=replace(self.era.writer, backend="tensorflow")))
                 # A model's attributes come before its list of layers in a .weights.h5 file.

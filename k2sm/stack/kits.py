@@ -96,6 +96,15 @@ class Kit:
                         patch(undo, base, method, lambda *args, **kwargs: None)
             yield
 
+    @contextlib.contextmanager
+    def without_training_branches(self) -> Iterator[None]:
+        """For a graph that is thrown away. Keras 2 spends most of its time on these where no call says `training`."""
+        with ExitStack() as undo:
+            for call in (self.keras.layers.BatchNormalization.call, self.keras.layers.Dropout.call):
+                undo.callback(setattr, call, "__defaults__", call.__defaults__)
+                call.__defaults__ = (False, *call.__defaults__[1:])
+            yield
+
     def _inner_packages(self) -> list[str]:
         return [self.package]
 
