@@ -58,7 +58,7 @@ class Fingerprint:
     @property
     def is_conclusive(self) -> bool:
         """The user's code may read anything, so only running it again shows what it gives."""
-        return not (self.options.custom_objects or self.options.trust_code or self.options.architecture_code)
+        return not self.options.runs_code
 
     def fits(self, recorded: Manifest) -> bool:
         return (

@@ -22,6 +22,10 @@ _ELSEWHERE = "Choose another OUTPUT."
 _OCCUPIED = (errno.EEXIST, errno.ENOTEMPTY)
 
 
+class VersionExists(K2smError):
+    """The number that was asked for is taken."""
+
+
 @dataclass
 class Destination:
     """Where an export goes: `output` itself, or with `version` a numbered folder inside it."""
@@ -68,7 +72,7 @@ class Destination:
         name = taken.get(int(str(self.version)))
         if name:
             spelling = "" if name == self.version else f" as {name}"
-            raise K2smError(
+            raise VersionExists(
                 f"Version {self.version} exists{spelling}, and a version is never overwritten.",
                 "Use --model-version next.",
             )

@@ -12,7 +12,7 @@ from typing import Any, Callable, Dict, Sequence, TypeVar
 from k2sm.errors import InternalError, K2smError
 from k2sm.jobs.guards import job_on
 from k2sm.jobs.isolation import Task, run_in_workers
-from k2sm.jobs.tracing import _READING_OPTIONS
+from k2sm.jobs.tracing import READING_OPTIONS
 from k2sm.options import SharedOptions
 from k2sm.report.failure import failure_report
 from k2sm.source import sniff
@@ -109,5 +109,5 @@ def unfit_options(model: Path) -> Sequence[str]:
     """Options for many models at once may say how to read Keras files, which is nothing to a SavedModel among them."""
     with contextlib.suppress(K2smError, OSError):
         if sniff.kind_of(model) == sniff.SAVED_MODEL:
-            return _READING_OPTIONS
+            return READING_OPTIONS
     return ()

@@ -15,7 +15,7 @@ from k2sm.errors import UsageError
 from k2sm.export.keys import signature_keys
 from k2sm.options import SharedOptions, flag
 
-_READING_OPTIONS = (
+READING_OPTIONS = (
     "architecture",
     "ignore_unused_weights",
     "custom_objects",
@@ -59,7 +59,7 @@ def keys_of(side: str, ends: Ends, chosen: Sequence[str]) -> list[str]:
 
 
 def require_no_reading_options(options: SharedOptions, what: str, how_to_cut: str) -> None:
-    for name in _READING_OPTIONS:
+    for name in READING_OPTIONS:
         if getattr(options, name):
             raise UsageError(f"{flag(name)} is for a Keras file, and this is {what}.", "Leave it out.")
     if options.output_layer:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any, Callable, Mapping, Sequence
 
 from k2sm.errors import K2smError
-from k2sm.export.publishing import Destination
+from k2sm.export.publishing import Destination, VersionExists
 from k2sm.jobs import entries
 from k2sm.jobs.converting import convert_parts
 from k2sm.jobs.describing import summary_of
@@ -45,11 +46,8 @@ def _convert(parts: Sequence[Part], output: Path, is_forced: bool, progress: Cal
     version = parts[0].options.model_version
     newest = _newest_version(output) if version == "next" and not is_forced else None
     if newest:
-        try:
+        with contextlib.suppress(VersionExists):
             return convert_parts(_with(parts, model_version=newest), output, progress).to_json()
-        except K2smError as error:
-            if error.file != str(output):  # anything but the refusal to overwrite it
-                raise
     return convert_parts(_with(parts, force=True) if is_forced and not version else parts, output, progress).to_json()
 
 
