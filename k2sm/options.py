@@ -26,7 +26,7 @@ _CHOICES = {
     "image_resize": IMAGE_RESIZINGS,
     "target": TARGETS,
 }
-_CODE_ARCHITECTURE = re.compile(r"(.+?):([^\W\d][\w.]*(?:\(.*\))?)", re.DOTALL)
+_CODE_ARCHITECTURE = re.compile(r"(.+?):([^\W\d][\w.]*(?:[(\[].*)?)", re.DOTALL)
 _LISTS = ("custom_objects", "vocabulary", "output_layer", "input_key", "output_key", "tags")
 
 VERIFYING_OPTIONS = ("inputs", "python", "rtol", "atol")

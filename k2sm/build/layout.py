@@ -29,6 +29,7 @@ def in_saved_layout(activation: Callable[[Any], Any], axis: int) -> Callable[[An
 def _moved(value: Any, source: int, target: int) -> Any:
     if not tf.is_tensor(value) or len(value.shape) < 3 or value.dtype == tf.bool:  # a mask has no channels
         return value
+    value.set_shape(getattr(value, stack.KERAS_SHAPE, None))  # keras 2.3 knows more of a transposed convolution's
     order = list(range(len(value.shape)))
     order.insert(target % len(order), order.pop(source))
     return stack.with_mask_of(value, tf.transpose(value, order))

@@ -46,7 +46,7 @@ class Findings:
     first_diverging_layer: str | None = None
     layers: list[LayerResult] = field(default_factory=list)
     compared_with: dict[str, str] = field(default_factory=dict)  # a description for each reference's name
-    keras_gap: Gap | None = None  # set where Keras's own loader is not among them
+    keras_gap: Gap | None = None  # set where no Keras's own loader is among them
     doubt: Gap | None = None  # set where nothing failed and yet nothing is proven
     excused: dict[str, list[str]] = field(default_factory=dict)  # for a layer, the rules that depart from Keras
     worth_trying: list[str] = field(default_factory=list)

@@ -148,7 +148,7 @@ _SERVING = [
     _option("--warmup", "Add warm-up requests."),
     _choice(
         "--image-input",
-        f"Add a signature for JPEG and PNG bytes, scaled as one of: {', '.join(IMAGE_SCALINGS)}.",
+        f"Add a signature for image files, scaled as one of: {', '.join(IMAGE_SCALINGS)}.",
         IMAGE_SCALINGS,
         "SCALING",
     ),

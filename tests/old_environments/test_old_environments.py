@@ -61,10 +61,11 @@ def converted(old, model, export, *options):
     return result.code, json.loads(result.out)
 
 
-def test_convert_with_a_lambda(old, tmp_path):
+def test_convert_with_a_lambda(old, tmp_path, real_keras):
     code, report = converted(old, "with_lambda.h5", tmp_path / "export")
     assert code == 0
     assert "python" in report["verification"]["references"]
+    assert report["verification"]["keras_gap"] is None  # also where the installed Keras cannot load the file
     recorded = np.load(old.folder / "with_lambda.npz")
     assert_close(served(report, [recorded["steps"]]), [recorded["expected"]])
 

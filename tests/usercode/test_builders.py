@@ -248,7 +248,7 @@ def with_extras():
 """
 
 
-@pytest.mark.parametrize("call", ["with_extras"])
+@pytest.mark.parametrize("call", ["pair()[1]", "keyed()['gated']", "with_extras"])
 def test_one_of_several_results(call, tmp_path, real_keras):
     expected = trained(code(tmp_path, SEVERAL)["pair"]()[1], tmp_path / "weights.h5")
 

@@ -126,6 +126,9 @@ class KerasWitness(Witness):
             findings.keras_gap = gap
         elif gap and is_final and not findings.problems:
             raise K2smError(f"--python cannot judge the export: {gap.reason}.", gap.remedy)
+        elif not gap and findings.keras_gap:  # the writer's own loader is the better witness
+            findings.note(f"The installed Keras was not compared: {findings.keras_gap.reason}.")
+            findings.keras_gap = None
         if self._has_compared and (not gap or self._description in judge.failed_sources):
             findings.compared_with[self.keras.name] = self._description
         else:
