@@ -18,7 +18,7 @@ from k2sm.stack import signals, tensorflow_api
 
 
 def main() -> NoReturn:
-    gc.disable()
+    gc.set_threshold(0)  # no collections; h5py 2 undoes gc.disable() whenever it closes a file
     tensorflow_api.OWN_PROCESS.set()
     os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
     # oneDNN has kernels that a plain CPU build lacks, and rounds differently from one CPU to the next.

@@ -22,7 +22,7 @@ _MODULES_OF_A_LIBRARY = 100
 
 
 def serve() -> NoReturn:
-    gc.disable()
+    gc.set_threshold(0)  # no collections; h5py 2 undoes gc.disable() whenever it closes a file
     tensorflow_api.OWN_PROCESS.set()
     signals.serve_a_parent()
     requests, messages = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
