@@ -7,6 +7,7 @@ from k2sm.graph.fusing_dense import flatten_projections, simplify_layer_norms
 from k2sm.graph.fusing_recurrent import fuse_recurrences
 from k2sm.graph.fusing_upsampling import convolve_before_upsampling
 from k2sm.graph.passes import run_passes
+from k2sm.graph.recurrent.unrolling import unroll_recurrences
 
 FUSIONS = (fuse_recurrences, simplify_layer_norms, flatten_projections, convolve_before_upsampling)
 
@@ -14,3 +15,8 @@ FUSIONS = (fuse_recurrences, simplify_layer_norms, flatten_projections, convolve
 def fuse(graph: FrozenGraph) -> FrozenGraph:
     """Call it after `optimise`, and before quantising, which hides the weights."""
     return run_passes(graph, FUSIONS)
+
+
+def sped_up(graph: FrozenGraph, is_fused: bool) -> FrozenGraph:
+    """The last step for a graph that TensorFlow is to run. Other formats need their loops as they were."""
+    return fuse(graph) if is_fused else run_passes(graph, [unroll_recurrences])

@@ -16,7 +16,7 @@ from k2sm.export.manifest import Manifest
 from k2sm.export.reading import Export, read_export
 from k2sm.export.variables import RESTORE_SCOPE, restorable
 from k2sm.graph.assets import AssetFolder
-from k2sm.graph.compatibility import fits_1_15
+from k2sm.graph.compatibility import fits_1_15, graph_bytes
 from k2sm.graph.frozen import FrozenGraph
 from k2sm.graph.merging import SHARED_SCOPE, merged, scoped
 from k2sm.jobs.checking import verify_staged
@@ -26,6 +26,12 @@ from k2sm.jobs.warming import warm_up
 from k2sm.names import UniqueNames, graph_name
 from k2sm.options import IMAGE_SIGNATURE
 
+SLOW_START_BYTES = 40 * 2**20  # from here on, Keras's own export starts sooner
+
+_SLOW_START_NOTE = (
+    "A frozen graph of this size starts slowly on TensorFlow 2, in over ten times its size of memory; "
+    "--keep-variables avoids that."
+)
 _TOO_LARGE_NOTE = "TensorFlow 1.15 reads no frozen graph over 1 GiB, so the weights are in variables/."
 
 
@@ -44,7 +50,9 @@ def write_export(
     needs_variables = "keep_variables" in form.options and not fits_1_15(*graphs)
     is_frozen = not (any(graph.weights for graph in graphs) and (options.keep_variables or needs_variables))
     recorded = _manifest(parts, is_frozen)
-    recorded.notes += [] if is_frozen or options.keep_variables else [_TOO_LARGE_NOTE]
+    if "keep_variables" in form.options and not options.keep_variables:
+        is_large = max(map(graph_bytes, graphs)) >= SLOW_START_BYTES
+        recorded.notes += [_TOO_LARGE_NOTE] if not is_frozen else [_SLOW_START_NOTE] if is_large else []
 
     progress("Writing")
     with ours(f"writing the {form.noun}"):

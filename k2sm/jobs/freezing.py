@@ -22,7 +22,7 @@ from k2sm.errors import K2smError, UsageError, about
 from k2sm.export.fingerprint import source_sha256
 from k2sm.export.reading import Export
 from k2sm.graph.frozen import FrozenGraph
-from k2sm.graph.fusing import fuse
+from k2sm.graph.fusing import sped_up
 from k2sm.graph.passes import optimise
 from k2sm.jobs.originals import Original, not_loadable
 from k2sm.jobs.subjects import Subject
@@ -110,7 +110,7 @@ def _verify(original: Original, options: SharedOptions, export: Export) -> Outco
 
 def _exact_weights(frozen: FrozenGraph, is_fused: bool) -> dict[str, LazyArray]:
     graph = optimise(frozen)
-    return (fuse(graph) if is_fused else graph).weights
+    return sped_up(graph, is_fused).weights
 
 
 def _require_known_ranks(original: Original, name: str) -> None:

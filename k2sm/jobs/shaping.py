@@ -14,7 +14,7 @@ from k2sm.export.manifest import Manifest, RecordedEndpoint
 from k2sm.graph.assets import AssetFolder, with_tables_in_assets
 from k2sm.graph.compatibility import fits_1_15, graph_bytes, obstacles_anywhere, obstacles_on_1_15
 from k2sm.graph.frozen import FrozenGraph
-from k2sm.graph.fusing import fuse
+from k2sm.graph.fusing import sped_up
 from k2sm.graph.image_input import add_image_signature
 from k2sm.graph.labels import add_labels
 from k2sm.graph.own_scaling import require_no_own_scaling
@@ -58,8 +58,7 @@ class Shaped:
 
     def _as_asked(self, graph: FrozenGraph, assets: AssetFolder) -> FrozenGraph:
         options, subject, labels = self.order.options, self.order.subject, self.order.labels
-        if options.fuse:
-            graph = fuse(graph)
+        graph = sped_up(graph, options.fuse)
         if options.quantize:
             with ours("the pass quantize"):
                 graph = quantize(graph, options.quantize)

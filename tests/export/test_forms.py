@@ -161,3 +161,13 @@ def test_a_truncated_export_is_named(tmp_path):
 def test_a_bug_in_our_reader_is_not_called_damage(tmp_path, monkeypatch):
     monkeypatch.setattr(wire, "field_bytes", lambda number, content: int("bug"))
     assert "Internal error" in cli("inspect", ROOT / "tests/fixtures/exports/format-1/current-rnn").err
+
+
+def test_a_large_frozen_export_says_that_it_starts_slowly(tmp_path, monkeypatch):
+    def notes(name, **options):
+        return k2sm.convert(SAMPLES / "shapes.h5", tmp_path / name, verify=False, **options)["notes"]
+
+    assert not notes("small")
+    monkeypatch.setattr("k2sm.jobs.exporting.SLOW_START_BYTES", 20_000)
+    assert "--keep-variables avoids that" in notes("large")[0]
+    assert not notes("variables", keep_variables=True) and not notes("int8", quantize="int8")

@@ -20,7 +20,7 @@ from k2sm.errors import InternalError
 from k2sm.export.keys import Keys
 from k2sm.graph.capture import capture, endpoint_of, table_initializers
 from k2sm.graph.frozen import Endpoint, FrozenGraph, Signature
-from k2sm.graph.fusing import fuse
+from k2sm.graph.fusing import sped_up
 from k2sm.graph.lowering import lower_grouped_convolution, lower_layer_norm, lower_nchw
 from k2sm.graph.passes import optimise
 from k2sm.options import DEFAULT_SIGNATURE
@@ -110,7 +110,7 @@ class TracedReference(Side, Reference):
 
     def weights_before_quantizing(self, is_fused: bool) -> dict[str, LazyArray]:
         graph = optimise(capture(self._exported, DEFAULT_SIGNATURE, *self._keys))
-        return (fuse(graph) if is_fused else graph).weights
+        return sped_up(graph, is_fused).weights
 
     def close(self) -> None:
         self.runner.close()
