@@ -1,0 +1,1 @@
+"""Passes that prepare a graph for the converter of another format."""
