@@ -3,7 +3,7 @@
 # make test-tensorflows  install beside TensorFlow 2.10, 2.15 and 2.19, and convert the fixtures there
 # make test-platforms    resolve the requirements for macOS, Windows and Linux on Arm
 # make test-pythons      install from the git URL on each Python from 3.7 to 3.13, and convert a sample
-# make test-consumers    take exports through TFLite, ONNX, OpenCV and TensorFlow's own loaders
+# make test-consumers    take exports through other runtimes and loaders, and test --format onnx and tflite
 # make test-packages     convert models of keras_hub, transformers and other packages
 # make test-windows      test with Windows's own Python and TensorFlow, under Wine
 # make test-old-keras    test --python against environments of old Keras releases
@@ -65,8 +65,9 @@ test-platforms: env-current
 test-pythons:
 	tools/test_pythons.sh
 
-test-consumers: env-consumers
-	.envs/consumers/bin/python -m pytest -q tests/consumers $(PYTEST_ARGS)
+test-consumers: env-consumers env-reference-onnx
+	.envs/consumers/bin/python -m pytest -q tests/consumers tests/formats $(PYTEST_ARGS)
+	.envs/reference-onnx/bin/python -m pytest -q tests/formats/test_writing_formats.py $(PYTEST_ARGS)
 
 test-packages: env-keras-2-packages env-keras-3-packages
 	@.envs/current/bin/python tools/pytest_side_by_side.py .envs/keras-2-packages .envs/keras-3-packages -- \
@@ -96,7 +97,12 @@ env-%: .envs/%/installed
 
 .envs/consumers/installed: .envs/current/installed
 	$(UV) venv --quiet --clear --python .envs/current/bin/python $(@D)
-	$(UV) pip install --quiet --python $(@D) --editable ".[test,consumers]"
+	$(UV) pip install --quiet --python $(@D) --editable ".[test,consumers,onnx,tflite]"
+	@touch $@
+
+.envs/reference-onnx/installed: .envs/current/installed
+	$(UV) venv --quiet --clear --python "$$(tools/find_python.sh reference)" $(@D)
+	$(UV) pip install --quiet --python $(@D) --editable ".[test,onnx]"
 	@touch $@
 
 .envs/keras-%-packages/installed: .envs/current/installed tests/packages/keras-%.txt

@@ -20,8 +20,10 @@ from k2sm.check.runnable import Reference, RunError
 from k2sm.check.scoreboard import Scoreboard
 from k2sm.check.sides import Side
 from k2sm.check.signatures import check_signatures, other_signatures
+from k2sm.check.translated.opening import candidates_in
 from k2sm.check.verification import Verification
 from k2sm.export.reading import Export, MetaGraph
+from k2sm.export.translated.contents import TranslatedFile
 from k2sm.graph.frozen import Signature
 from k2sm.options import SharedOptions
 
@@ -51,13 +53,16 @@ def verify_export(
         samples = UserSamples(options.inputs, options.expected, reference.signature, names, states)
     with contextlib.ExitStack() as sessions:
         try:
-            offered = _with_outputs(export, meta_graph, name, reference, options)
-            graph = loadable_graph(export, meta_graph, {name: offered, **others})
-            runner = sessions.enter_context(contextlib.closing(open_graph(export, meta_graph, graph)))
-            if len(offered.outputs) != len(reference.signature.outputs):  # another export may have labels too
-                offered = without_labels(export, offered)
-            exported = side_of(export, runner, in_order_of(reference, side_of(export, runner, offered).signature))
-            unrounded = _unrounded(judge, export, meta_graph, reference, exported, sessions)
+            if isinstance(export, TranslatedFile):
+                exported, unrounded = candidates_in(export, name, reference)
+            else:
+                offered = _with_outputs(export, meta_graph, name, reference, options)
+                graph = loadable_graph(export, meta_graph, {name: offered, **others})
+                runner = sessions.enter_context(contextlib.closing(open_graph(export, meta_graph, graph)))
+                if len(offered.outputs) != len(reference.signature.outputs):  # another export may have labels too
+                    offered = without_labels(export, offered)
+                exported = side_of(export, runner, in_order_of(reference, side_of(export, runner, offered).signature))
+                unrounded = _unrounded(judge, export, meta_graph, reference, exported, sessions)
         except (CountMismatch, RunError) as error:
             problem = str(error) if isinstance(error, CountMismatch) else f"The export does not load: {error}."
             findings.problems.append(problem)
@@ -66,10 +71,11 @@ def verify_export(
         findings.signatures.append(name)
         verification = Verification(judge, reference, exported, unrounded, witnesses)
         verification.on_synthetic_inputs()
-        check_signatures(judge, export, exported, others, verification.trials)
-        if offered != graph.signatures[name]:
-            batches = [_in_order(trial.inputs, exported.signature, offered) for trial in verification.trials]
-            check_labels(judge.board, export, runner, name, batches)
+        if isinstance(exported, Side):
+            check_signatures(judge, export, exported, others, verification.trials)
+            if offered != graph.signatures[name]:
+                batches = [_in_order(trial.inputs, exported.signature, offered) for trial in verification.trials]
+                check_labels(judge.board, export, runner, name, batches)
         note_unchecked(findings, export, meta_graph)
         stored = judge.report()
         verification.hear_witnesses()

@@ -64,6 +64,11 @@ class Judge:
         if actual is None:
             return None
         actual = [expected.sample(index, array) for index, array in enumerate(actual)]
+        if candidate.is_another_runtime:  # a converter may reshape before the last op, where the model did after it
+            actual = [
+                got.reshape(want.shape) if not one.is_output and got.size == want.size else got
+                for one, want, got in zip(expected.watched, expected.values, actual)
+            ]
         differences = self.weigh(candidate, expected, actual)
         self.record(candidate, expected, actual, differences)
         return differences
@@ -74,7 +79,7 @@ class Judge:
 
     def weigh(self, candidate: Runnable, expected: Expectation, actual: Sequence[np.ndarray]) -> list[Difference]:
         tolerance = self.tolerance(candidate.precision, expected.precision)
-        if self._is_rounded(candidate, expected):
+        if self._is_rounded(candidate, expected) or _is_out_of_range(candidate, expected):
             differences = [compare(want, got, tolerance) for want, got in zip(expected.values, actual)]
             for difference in differences:
                 difference.allowed = np.inf
@@ -87,8 +92,8 @@ class Judge:
         def adjust(index: int, difference: Difference) -> None:
             watched, dtype = expected.watched[index], expected.values[index].dtype
             is_sigmoid = watched.is_output and candidate.last_ops()[watched.index] == "Sigmoid"
-            if expected.is_from_elsewhere and is_sigmoid and dtype == np.float32:
-                # Each TensorFlow approximates the sigmoid's tail to within a rounding step of 1.
+            if (expected.is_from_elsewhere or candidate.is_another_runtime) and is_sigmoid and dtype == np.float32:
+                # Each runtime approximates the sigmoid's tail to within a rounding step of 1.
                 difference.allowed = max(difference.allowed, ROUNDING_STEPS * float(np.finfo(dtype).eps))
             if expected.limits:
                 difference.allow(expected.limits[index])
@@ -105,6 +110,8 @@ class Judge:
         for one, difference, want, got in zip(expected.watched, differences, expected.values, actual):
             if difference.failed:
                 self.fail(expected.source, one.title, difference, trial.label)
+            elif _is_out_of_range(candidate, expected):
+                continue
             elif is_rounded:
                 self.board.findings.quantized = True
                 self._effects.add(kind, trial.label, pair, one, want, got)
@@ -141,3 +148,8 @@ class Judge:
                     "--atol and --rtol set a limit of your own.",
                 )
         return board.report()
+
+
+def _is_out_of_range(candidate: Runnable, expected: Expectation) -> bool:
+    """Then it only has to run, and give numbers of the right shape."""
+    return candidate.is_calibrated and expected.trial.rows is None

@@ -12,6 +12,7 @@ import tensorflow as tf
 from k2sm.arrays import element_count
 from k2sm.check.candidates.safety import unknown_ops
 from k2sm.export.reading import Export, MetaGraph
+from k2sm.export.translated.contents import Contents, TranslatedFile
 from k2sm.export.variables import CHECKPOINT
 from k2sm.graph.batch_norm import FUSED_BATCH_NORMS
 from k2sm.graph.branches import is_learning_phase
@@ -50,6 +51,9 @@ _REMEDIES = {
     "nchw": f"CPUs lack these kernels. {_RECONVERT} emits NHWC.",
     "xla_only": f"TensorFlow Serving has no XLA on a CPU. {_RECONVERT} emits plain ops.",
     "uninitialised_table": "Export with an init op that fills the table.",
+    "custom_op": "A runtime needs further libraries for it, and `k2sm verify` does not run it.",
+    "other_files": "Keep them beside it. `k2sm verify` opens no file that another names: save the model as one file.",
+    "not_standard": "Its converter left the op as it was. Convert the Keras file with k2sm, which checks the result.",
     "python_op": "Only the Python process that made the graph can run it; rewrite that part with TensorFlow ops.",
     "not_in_1_15": "Serve it with TensorFlow 2, or convert the Keras file with k2sm --target 1.15.",
 }
@@ -67,12 +71,15 @@ def describe_export(export: Export) -> dict[str, Any]:
     return {
         "kind": export.format,
         "k2sm": recorded and {key: getattr(recorded, key) for key in ("writer", "source_sha256", "versions")},
-        "meta_graphs": [_describe(meta_graph) for meta_graph in export.meta_graphs],
+        "meta_graphs": [_describe(export, meta_graph) for meta_graph in export.meta_graphs],
         "findings": [asdict(finding) for finding in findings_of(export)],
     }
 
 
 def findings_of(export: Export) -> Iterator[Finding]:
+    if isinstance(export, TranslatedFile):
+        yield from _file_findings(export.contents)
+        return
     if export.format == sniff.SAVED_MODEL and not any(one.tags == [DEFAULT_TAG] for one in export.meta_graphs):
         yield _finding("no_serve_tag", "No MetaGraph is tagged exactly `serve`.")
     changed = export.recorded.changed_files(export.path) if export.recorded else []
@@ -86,13 +93,26 @@ def findings_of(export: Export) -> Iterator[Finding]:
             yield from _findings(meta_graph.graph)
 
 
+def _file_findings(contents: Contents) -> Iterator[Finding]:
+    for code, problem, names in (
+        ("custom_op", "It has ops from outside the format's standard", contents.custom_ops),
+        ("other_files", "It keeps weights in other files", contents.other_files),
+        ("not_standard", "No runtime loads it, since the format has no op", contents.unknown_ops),
+    ):
+        if names:
+            yield _finding(code, f"{problem}: {_some(names)}.")
+
+
 def _has_checkpoint(export: Export) -> bool:
     return all(any(export.path.glob(f"{CHECKPOINT}{ending}")) for ending in (".index", ".data-*"))
 
 
-def _describe(meta_graph: MetaGraph) -> dict[str, Any]:
+def _describe(export: Export, meta_graph: MetaGraph) -> dict[str, Any]:
     graph = meta_graph.graph
     ops = Counter("Const" if node.name in graph.weights else node.op for node in every_node(graph.graph_def))
+    weight_bytes = sum(_weight_bytes(graph, node) for node in every_node(graph.graph_def))
+    if isinstance(export, TranslatedFile):
+        ops, weight_bytes = Counter(export.contents.ops), export.contents.weight_bytes
     return {
         "tags": meta_graph.tags,
         "signatures": {
@@ -100,8 +120,8 @@ def _describe(meta_graph: MetaGraph) -> dict[str, Any]:
             for name, signature in graph.signatures.items()
         },
         "initializers": graph.initializers,
-        "frozen": not any(ops[op] for op in _VARIABLES),
-        "weight_bytes": sum(_weight_bytes(graph, node) for node in every_node(graph.graph_def)),
+        "frozen": not any(ops[op] for op in (*_VARIABLES, "VAR_HANDLE")),
+        "weight_bytes": weight_bytes,
         "nodes": sum(ops.values()),
         "ops": dict(sorted(ops.items(), key=lambda item: (-item[1], item[0]))),
     }

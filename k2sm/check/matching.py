@@ -12,7 +12,7 @@ from k2sm.names import graph_name
 
 
 class CountMismatch(Exception):
-    """The export has more or fewer inputs or outputs than the model."""
+    """The export has more or fewer inputs, outputs or random ops than the model."""
 
 
 def require_open_state(reference: Reference, offered: Signature) -> None:

@@ -19,15 +19,17 @@ from k2sm.check.parts import chosen_parts, note_other_parts, title_of, view_of, 
 from k2sm.check.references import record
 from k2sm.check.references.recorded import RecordedOutputs, usable_batches
 from k2sm.check.result import VerificationReport
-from k2sm.check.runnable import RunError
+from k2sm.check.runnable import RunError, Runnable
 from k2sm.check.scoreboard import Scoreboard
 from k2sm.check.sides import Side
 from k2sm.check.signatures import check_signatures, other_signatures
+from k2sm.check.translated.opening import open_file
 from k2sm.errors import K2smError, UsageError
 from k2sm.export import manifest
 from k2sm.export.keys import Keys
 from k2sm.export.manifest import Manifest
 from k2sm.export.reading import Export, MetaGraph, recorded_signature
+from k2sm.export.translated.contents import TranslatedFile
 from k2sm.graph.frozen import Signature
 from k2sm.options import VerifyOptions
 
@@ -70,18 +72,23 @@ def _replay(
         findings.problems += _signature_changes(export, whole)
     with contextlib.ExitStack() as sessions:
         try:
-            graph = loadable_graph(export, meta_graph, {name: whole, **others})
-            runner = sessions.enter_context(contextlib.closing(open_graph(export, meta_graph, graph)))
-            side = side_of(export, runner, signature)
+            if isinstance(export, TranslatedFile):
+                side: Runnable = open_file(export, name, signature)
+            else:
+                graph = loadable_graph(export, meta_graph, {name: whole, **others})
+                runner = sessions.enter_context(contextlib.closing(open_graph(export, meta_graph, graph)))
+                side = side_of(export, runner, signature)
         except RunError as error:
-            findings.problems.append(f"The export does not load on this TensorFlow: {error}.")
+            where = "" if isinstance(export, TranslatedFile) else " on this TensorFlow"
+            findings.problems.append(f"The export does not load{where}: {error}.")
         if not findings.problems:
             findings.signatures.append(name)
-            trials = _replay_record(judge, path, side) if path.is_file() else []
+            trials = _replay_record(judge, path, side) if isinstance(side, Side) and path.is_file() else []
             if options.inputs:
                 trials += _compare_with_expected(judge, export, side, options)
-            check_signatures(judge, export, side, others, trials)
-            check_labels(board, export, runner, name, [trial.inputs for trial in trials])
+            if isinstance(side, Side):
+                check_signatures(judge, export, side, others, trials)
+                check_labels(board, export, runner, name, [trial.inputs for trial in trials])
             note_unchecked(findings, export, meta_graph)
     if checks_files:
         check_files(findings, export)
@@ -100,7 +107,7 @@ def _replay_record(judge: Judge, path: Path, side: Side) -> list[Trial]:
     return trials
 
 
-def _compare_with_expected(judge: Judge, export: Export, side: Side, options: VerifyOptions) -> list[Trial]:
+def _compare_with_expected(judge: Judge, export: Export, side: Runnable, options: VerifyOptions) -> list[Trial]:
     """Return the last batch, for the other signatures."""
     keys = Keys(*([end.key for end in ends] for ends in (side.signature.inputs, side.signature.outputs)))
     states = export.recorded.state_inputs if export.recorded else 0

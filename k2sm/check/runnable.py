@@ -41,6 +41,8 @@ class Runnable(ABC):
     signature: Signature
     precision = "float32"  # the coarsest type that it computes in
     is_quantized = False
+    is_calibrated = False  # quantised to the ranges of the user's data, so that no other inputs can judge it
+    is_another_runtime = False  # than TensorFlow
     fixes_draws = False  # its random ops draw the numbers that k2sm's own build draws
 
     @abstractmethod
@@ -62,6 +64,9 @@ class Runnable(ABC):
         """The outputs that depend on draws which cannot be repeated."""
         return set()
 
+    def notes(self) -> list[str]:
+        return []
+
     def release_memory(self) -> None:  # noqa: B027
         """No run is expected soon."""
 
@@ -82,9 +87,6 @@ class Reference(Runnable):
     def weights_before_quantizing(self, is_fused: bool) -> dict[str, LazyArray]:
         """By their names in an export, if they are known."""
         return {}
-
-    def notes(self) -> list[str]:
-        return []
 
     def locator(self, candidate: Runnable, tolerance: Tolerance) -> Locator | None:
         """There is one where both offer their layers' outputs."""

@@ -17,6 +17,7 @@ from k2sm.check.references.recorded import RecordedOutputs, usable_batches
 from k2sm.check.references.witness import Witness
 from k2sm.check.result import Gap
 from k2sm.check.runnable import Reference, Runnable, Watched
+from k2sm.check.translated.by_value import value_locator
 
 
 class Verification:
@@ -42,13 +43,15 @@ class Verification:
         self.watched = self._watched_tensors()
         self.locator = None
         if not self.exact.is_quantized or judge.has_users_limits:
-            self.locator = reference.locator(self.exact, judge.tolerance(self.exact.precision))
+            tolerance = judge.tolerance(self.exact.precision)
+            self.locator = reference.locator(self.exact, tolerance) or value_locator(reference, self.exact, tolerance)
         self.trials: list[Trial] = []  # the synthetic ones
         self.replayable: list[Expectation] = []
         self._unwitnessed: list[tuple[Trial, Sequence[np.ndarray] | None]] = []
         self._doubtful: Trial | None = None  # a batch on which the outputs could agree by accident
         self._failure: tuple[Trial, tuple[str, Difference] | None] | None = None
         self._blurred: Trial | None = None
+        self._has_users_samples = False
 
     def _watched_tensors(self) -> list[Watched]:
         unmatched = self.reference.random_outputs(self.candidate.fixes_draws)
@@ -56,9 +59,14 @@ class Verification:
             self.findings.note("The model is random. Both sides got the same draws; the draws are not compared.")
         if unmatched:
             self.findings.note("The model is random; what depends on its draws is not compared.")
+        if self.candidate.is_another_runtime:  # a converter may take dropout for a part of training
+            for index in sorted(self.reference.random_outputs() - self.candidate.random_outputs()):
+                what = f"The output '{self.judge.board.keys[index]}'"
+                self.judge.board.add_problem(what, "is random in the model, and not in the export")
         outputs = [Watched(key, index) for index, key in enumerate(self.judge.board.keys) if index not in unmatched]
-        ours, theirs = self.reference.last_ops(), self.candidate.last_ops()
-        logits = [replace(one, is_output=False) for one in outputs if ours[one.index] == theirs[one.index] is not None]
+        last_ops = list(zip(*(side.last_ops() for side in (self.reference, self.candidate, self.exact))))
+        shared = {index for index, ops in enumerate(last_ops) if None not in ops and len(set(ops)) == 1}
+        logits = [replace(one, is_output=False) for one in outputs if one.index in shared]
         return outputs if self.judge.has_users_limits else outputs + logits
 
     def _run_reference(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
@@ -84,7 +92,7 @@ class Verification:
             self.findings.batches.append(trial.summary())
             self._hear(trial)
         self._look_deeper(trials)
-        for note in reference.notes():
+        for note in reference.notes() + self.candidate.notes():
             self.findings.note(note)
 
     def hear_witnesses(self) -> None:
@@ -107,7 +115,7 @@ class Verification:
         recorded = None
         if samples.recorded:
             recorded = RecordedOutputs(self.judge, self.exact, len(samples.recorded), self.reference.writers_precision)
-        has_looked = bool(self.trials)
+        has_looked, self._has_users_samples = bool(self.trials), True
         for trial, outputs in usable_batches(samples, self.reference.specs, self._run_reference, self.judge.board):
             for witness in self.witnesses:
                 witness.announce(trial)
@@ -134,6 +142,11 @@ class Verification:
         else:
             for witness in self.witnesses:
                 witness.sum_up(self.judge, is_final=True)
+        if self.candidate.is_calibrated and not self._has_users_samples:
+            self.findings.doubt = Gap(
+                "the file is quantised to the ranges of its data, so synthetic inputs cannot judge it",
+                "Give real samples with --inputs.",
+            )
         if self._failure and self.locator:
             self.locator.explain(self.findings, self._failure[0].inputs, self._failure[1])
         if self.judge.failed_sources and not self._failure:  # the export is as k2sm meant it, so the reading is wrong
@@ -194,7 +207,12 @@ class Verification:
         self._doubtful = self._blurred or max(reversed(trials), key=lambda one: one.label == "normal")  # the smaller
         locator = self.locator
         taps = locator.compare(trial.inputs) if locator and (locator.is_exact or has_unwatched) else []
-        if not self.watched and not taps:
+        if not self.watched and self.exact.is_another_runtime:
+            self.findings.doubt = Gap(
+                "every output is random, and the file cannot be given the model's draws",
+                "Verify a model without its random layers, or convert this one with k2sm.",
+            )
+        elif not self.watched and not taps:
             self.findings.doubt = Gap(
                 "every output is random, and no layer of the export could be found, so nothing was verified",
                 "Convert the model with k2sm, whose exports name their layers.",

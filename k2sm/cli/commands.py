@@ -133,7 +133,7 @@ _CHECK = [
 _FORM = [
     _choice(
         "--format",
-        "saved-model (the default), or graph-def for a bare .pb.",
+        "saved-model (the default), graph-def for a bare .pb, onnx or tflite.",
         list(FORMATS),
         "FORMAT",
     ),

@@ -162,12 +162,12 @@ def load(folder: Path) -> Manifest | None:
 def read(folder: Path) -> dict[str, Any] | None:
     """Return the manifest as it is stored, or None where there is none that can be read."""
     try:
-        return _checked((folder / PATH).read_bytes())
+        return parsed((folder / PATH).read_bytes())
     except OSError:
         return None
 
 
-def _checked(content: bytes) -> dict[str, Any] | None:
+def parsed(content: bytes) -> dict[str, Any] | None:
     try:
         record = json.loads(content)
     except (ValueError, RecursionError):
@@ -189,7 +189,7 @@ def embed(graph_def: Any, recorded: Manifest) -> None:
 
 def from_graph(graph_def: Any) -> Manifest | None:
     attributes = graph_def.node[0].attr if graph_def.node else {}
-    return Manifest.from_json(_checked(attributes[_GRAPH_ATTRIBUTE].s)) if _GRAPH_ATTRIBUTE in attributes else None
+    return Manifest.from_json(parsed(attributes[_GRAPH_ATTRIBUTE].s)) if _GRAPH_ATTRIBUTE in attributes else None
 
 
 def is_own_graph_def(path: Path) -> bool:

@@ -12,6 +12,8 @@ from typing import Sequence
 
 from k2sm.errors import K2smError, UsageError, about
 from k2sm.export import manifest, staging
+from k2sm.export.formats import FORMATS
+from k2sm.export.translated import embedded
 from k2sm.source import sniff
 from k2sm.stack import signals, system
 
@@ -154,9 +156,12 @@ def _doubt_about_file(path: Path) -> str | None:
     if not path.stat().st_size or manifest.is_own_graph_def(path):
         return None
     with contextlib.suppress(K2smError):
-        if sniff.kind_of(path) == sniff.GRAPH_DEF:
-            return "This GraphDef was written by another tool."
-    raise K2smError("This file exists and is not a GraphDef, so k2sm does not replace it.", _ELSEWHERE)
+        form = FORMATS[sniff.require_export(path)]
+        if form.is_file:
+            return None if form.extra and embedded.is_in(path) else f"This {form.noun} was written by another tool."
+    raise K2smError(
+        "This file exists and is not a GraphDef, ONNX or TFLite file, so k2sm does not replace it.", _ELSEWHERE
+    )
 
 
 def _doubt_about_folder(path: Path) -> str | None:

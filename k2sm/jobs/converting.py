@@ -13,7 +13,7 @@ from k2sm import stack
 from k2sm.errors import K2smError, about
 from k2sm.export import manifest, publishing
 from k2sm.export.fingerprint import Fingerprint, matching_export, source_sha256
-from k2sm.export.formats import format_for
+from k2sm.export.formats import format_for, require_writable
 from k2sm.export.manifest import Manifest
 from k2sm.jobs.fallback import KerasFile
 from k2sm.jobs.guards import Watch, given_files
@@ -44,6 +44,7 @@ def convert_parts(
     options, models = parts[0].options, [part.model for part in parts]
     given = [file for part in parts for file in given_files(part.model, part.options)]
     version = None if options.model_version is None else str(options.model_version)
+    require_writable(output, options)
     destination = publishing.Destination(output, format_for(options).is_file, options.force, version, given)
 
     def report(export: Path, recorded: Manifest, verification: Any, up_to_date: bool) -> ConversionReport:

@@ -22,6 +22,7 @@ from k2sm.graph.merging import SHARED_SCOPE, merged, scoped
 from k2sm.jobs.checking import verify_staged
 from k2sm.jobs.parts import image_signature_of, require_own_places
 from k2sm.jobs.shaping import Order, Shaped
+from k2sm.jobs.translating import translate
 from k2sm.jobs.warming import warm_up
 from k2sm.names import UniqueNames, graph_name
 from k2sm.options import IMAGE_SIGNATURE
@@ -56,11 +57,12 @@ def write_export(
 
     progress("Writing")
     with ours(f"writing the {form.noun}"):
-        hashes = form.write(staged, recorded, *graphs)
+        translated = translate(staged, recorded, graphs[0], orders[0].subject, options) if form.extra else None
+        hashes = {} if translated else form.write(staged, recorded, *graphs)
     verification = None
     if options.warmup or options.verify:
         with restorable(staged) as path:
-            export = read_export(path, recorded)
+            export = translated or read_export(path, recorded)
             if options.warmup:
                 recorded.notes += warm_up(export, [part.optimised for part in parts])
             if options.verify:

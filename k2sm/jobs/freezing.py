@@ -70,8 +70,9 @@ def verify_against_original(
 
 
 def _verify(original: Original, options: SharedOptions, export: Export) -> Outcome:
-    names = list(original.signatures)[: 1 if export.format == sniff.GRAPH_DEF else None]
-    tags = [] if export.format == sniff.GRAPH_DEF else options.tags
+    is_file = export.format != sniff.SAVED_MODEL
+    names = list(original.signatures)[: 1 if is_file else None]
+    tags = [] if is_file else options.tags
     offered = list(choose_meta_graph(export, tags).graph.signatures)
     is_one_each = len(names) == len(offered) == 1
     theirs = {names[0]: offered[0]} if is_one_each else {name: name for name in names if name in offered}

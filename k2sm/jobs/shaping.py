@@ -21,6 +21,7 @@ from k2sm.graph.own_scaling import require_no_own_scaling
 from k2sm.graph.passes import optimise
 from k2sm.graph.portable import make_portable
 from k2sm.graph.quantizing import quantize
+from k2sm.graph.targets.passes import prepare_for
 from k2sm.jobs.subjects import Subject
 from k2sm.options import ConvertOptions
 
@@ -58,6 +59,8 @@ class Shaped:
 
     def _as_asked(self, graph: FrozenGraph, assets: AssetFolder) -> FrozenGraph:
         options, subject, labels = self.order.options, self.order.subject, self.order.labels
+        if format_for(options).extra:
+            return prepare_for(options.format, graph)
         graph = sped_up(graph, options.fuse)
         if options.quantize:
             with ours("the pass quantize"):
@@ -119,6 +122,8 @@ def _require_servable(graph: FrozenGraph, subject: Subject) -> None:
 def _fitness_for_1_15(
     graph: FrozenGraph, with_shapes: FrozenGraph, subject: Subject, options: ConvertOptions
 ) -> dict[str, Any]:
+    if "target" not in format_for(options).options:
+        return {}
     found = [(subject.layer_of(one.node), one.reason) for one in obstacles_on_1_15(graph, with_shapes.nodes())]
     obstacles = [{"layer": layer, "reason": reason} for layer, reason in dict.fromkeys(found)]
     if obstacles and options.target:

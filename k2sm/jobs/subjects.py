@@ -36,6 +36,7 @@ class Subject:
     tags: Sequence[str] = (DEFAULT_TAG,)
     state_count: int = 0
     layers: Sequence[LayerOutput] = ()
+    input_names: Sequence[str] = ()  # of their layers
     vocabularies: Sequence[Asset] = ()  # files that its tables may have been filled from
 
     def layer_of(self, node: str) -> str:
@@ -62,5 +63,6 @@ def built_subject(plan: Plan, options: ConvertOptions, witnesses: Witnesses) -> 
         plan.assumptions,
         state_count=len(traced.state_inputs),
         layers=traced.layers,
+        input_names=[named.name for named in traced.inputs + traced.state_inputs],
         vocabularies=[Asset(Path(name).name, Path(name).read_bytes()) for name in options.vocabulary],
     )

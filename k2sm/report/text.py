@@ -23,15 +23,17 @@ def show_conversion(page: Page, report: Report) -> None:
         return
     page.line(f"{report['model']} ({report['writer']}) to {report['export']}", "Converted", "bold green")
     if report["signatures"]:
-        page.line(f"{', '.join(report['signatures'])} (tags: {', '.join(report['tags'])})", "Signature:")
+        tags = f" (tags: {', '.join(report['tags'])})" if report["tags"] else ""
+        page.line(", ".join(report["signatures"]) + tags, "Signature:")
     _signature(page, report)
     nodes, size = report["nodes"], report["bytes"]
     page.line(
         f"{nodes['before']:,} -> {nodes['after']:,} nodes, {size_text(size['before'])} -> {size_text(size['after'])}",
         "Graph:",
     )
-    obstacles = [f"layer '{one['layer']}': {one['reason']}" for one in report["tensorflow_1_15"]["obstacles"]]
-    page.line(f"no ({'; '.join(obstacles[:3])})" if obstacles else "yes", "Runs on TensorFlow 1.15:")
+    if report["tensorflow_1_15"]:
+        obstacles = [f"layer '{one['layer']}': {one['reason']}" for one in report["tensorflow_1_15"]["obstacles"]]
+        page.line(f"no ({'; '.join(obstacles[:3])})" if obstacles else "yes", "Runs on TensorFlow 1.15:")
     show_interpretation(page, report)
     show_each(page, "Note:", report["notes"])
     if report["verification"]:

@@ -12,7 +12,7 @@ from typing import Any
 from k2sm import stack
 from k2sm.arrays import element_count
 from k2sm.options import DEFAULT_SIGNATURE, DEFAULT_TAG
-from k2sm.source.sniff import GRAPH_DEF, is_text_graph
+from k2sm.source.sniff import GRAPH_DEF, ONNX, TFLITE, is_text_graph
 
 _DYNAMIC_SIZE = 32  # a power of two, which U-Nets need
 _DEEP_CNN_SIZE = 128
@@ -28,6 +28,8 @@ def usage_examples(path: Path, description: dict[str, Any]) -> dict[str, str]:
     ):
         return {}
     signature = meta_graph["signatures"][names[0]]
+    if description["kind"] in (ONNX, TFLITE):
+        return _runtime_examples(path, description["kind"], names[0], signature)
     if description["kind"] == GRAPH_DEF:
         return {"python": _graph_def_snippet(path, meta_graph["initializers"], signature)}
     return {
@@ -101,7 +103,7 @@ def _saved_model_snippet(path: Path, tags: list[str], name: str, signature: dict
             f"outputs = model.signatures[{name!a}](**{{key: tf.constant(value) for key, value in inputs.items()}})",
             "print({key: value.numpy() for key, value in outputs.items()})",
         ]
-    return _snippet("tensorflow.compat.v1" if needs_session else "tensorflow", path, inputs, call)
+    return _snippet("tensorflow.compat.v1 as tf" if needs_session else "tensorflow as tf", path, inputs, call)
 
 
 def _graph_def_snippet(path: Path, initializers: list[str], signature: dict[str, Any]) -> str:
@@ -120,9 +122,20 @@ def _graph_def_snippet(path: Path, initializers: list[str], signature: dict[str,
         *(f"    session.run({name!a})" for name in initializers),
         "    print(session.run(fetches, inputs))",
     ]
-    return _snippet("tensorflow.compat.v1", path, {end["tensor"]: end for end in signature["inputs"]}, call)
+    return _snippet("tensorflow.compat.v1 as tf", path, {end["tensor"]: end for end in signature["inputs"]}, call)
+
+
+def _runtime_examples(path: Path, kind: str, name: str, signature: dict[str, Any]) -> dict[str, str]:
+    """A TFLite file without signatures gets none."""
+    inputs = {end["key"]: end for end in signature["inputs"]}
+    if kind == ONNX:
+        call = ["print(onnxruntime.InferenceSession(path).run(None, inputs))"]
+        return {"python": _snippet("onnxruntime", path, inputs, call)}
+    call = [f"print(litert.Interpreter(path).get_signature_runner({name!a})(**inputs))"]
+    example = _snippet("ai_edge_litert.interpreter as litert", path, inputs, call)
+    return {} if signature["method"] is None else {"python": example}
 
 
 def _snippet(module: str, path: Path, inputs: dict[str, Any], call: list[str]) -> str:
-    lines = ["import numpy as np", f"import {module} as tf", "", f"path = {str(path)!a}", "inputs = {"]
+    lines = ["import numpy as np", f"import {module}", "", f"path = {str(path)!a}", "inputs = {"]
     return "\n".join([*lines, *(f"    {name!a}: {_array(end)}," for name, end in inputs.items()), "}", *call])

@@ -17,11 +17,14 @@ HDF5 = "hdf5"
 ARCHIVE = "keras archive"
 SAVED_MODEL = "saved-model"
 GRAPH_DEF = "graph-def"
+ONNX, TFLITE = "onnx", "tflite"  # formats, whose files are of the next two kinds
+ONNX_MODEL, TFLITE_MODEL = "model in ONNX's format", "TensorFlow Lite model"
 FOLDER = "folder"
 UNZIPPED = "unzipped keras archive"
 SHARDS = "sharded weights"
 CHECKPOINT = "checkpoint"
 KERAS_KINDS = (HDF5, ARCHIVE, UNZIPPED, SHARDS, CHECKPOINT)
+_EXPORT_FORMATS = {SAVED_MODEL: SAVED_MODEL, GRAPH_DEF: GRAPH_DEF, ONNX_MODEL: ONNX, TFLITE_MODEL: TFLITE}
 
 SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
 _UNZIPPED_FILES = ("config.json", "metadata.json", "model.weights.h5", "model.weights.json")
@@ -31,6 +34,7 @@ _HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
 _USER_BLOCK_SIZES = (512, 1024, 2048)  # of what may come before HDF5's own start
 _TEXT_GRAPH = re.compile(rb"(#[^\n]*\n|\s)*(node|versions|library)\s*:?\s*\{")
 _BINARY_GRAPH = re.compile(rb"\x0a[\x80-\xff]{0,4}[\x00-\x7f]\x0a")  # a node, then its name
+_ONNX = re.compile(rb"\x08[\x03-\x1f][\x12\x1a\x22\x28\x32\x3a\x42]")  # its IR version, then a further field
 _FETCH_AGAIN = "Download or copy it again."
 _GIVE_KERAS_FILE = "Give the file that Keras's model.save() wrote."
 _UNPACK = "Unpack it first{}, and give the model file inside."
@@ -53,7 +57,6 @@ _OTHER_FORMATS = (
         _UNPICKLE,
     ),
     (rb"\x93NUMPY", "a NumPy array, not a model", _GIVE_KERAS_FILE),
-    (rb"(?s).{4}TFL3", "a TensorFlow Lite model, not a Keras file", _GIVE_KERAS_FILE),
     (rb"MATLAB \d", "a MATLAB file, not a Keras file", _GIVE_KERAS_FILE),
 )
 
@@ -83,12 +86,16 @@ def kind_of(path: Path) -> str:
     for start, what, remedy in _OTHER_FORMATS:
         if re.match(start, head):
             raise K2smError(f"This is {what}.", remedy)
+    if head.startswith(b"TFL3", 4):
+        return TFLITE_MODEL
     if any(head.startswith(_HDF5_MAGIC, offset) for offset in _USER_BLOCK_SIZES):
         return HDF5
     if path.name in SAVED_MODEL_FILES:
         return SAVED_MODEL
     if _TEXT_GRAPH.match(head) or _BINARY_GRAPH.match(head):
         return GRAPH_DEF
+    if _ONNX.match(head):
+        return ONNX_MODEL
     raise _not_a_model(head)
 
 
@@ -130,14 +137,16 @@ def shards_of(index: Path) -> list[Path]:
 
 
 def require_export(path: Path) -> str:
+    """Return its format."""
     kind = kind_of(path)
-    if kind not in (SAVED_MODEL, GRAPH_DEF):
+    if kind not in _EXPORT_FORMATS:
         what = "a folder without saved_model.pb" if kind == FOLDER else "a Keras file"
         raise K2smError(
             f"This is {what}, not an export.",
-            "Give a SavedModel's folder, which under --model-version is a numbered one, or a GraphDef file.",
+            "Give a SavedModel's folder, which under --model-version is a numbered one, "
+            "or a GraphDef, ONNX or TFLite file.",
         )
-    return kind
+    return _EXPORT_FORMATS[kind]
 
 
 def is_text_graph(path: Path) -> bool:

@@ -1,0 +1,1 @@
+"""An ONNX or TFLite file as a candidate."""

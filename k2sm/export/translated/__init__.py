@@ -1,0 +1,1 @@
+"""The formats that another converter writes and another runtime runs: ONNX and TFLite."""
