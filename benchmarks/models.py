@@ -164,10 +164,6 @@ MODELS = {
     "sensor": sensor,
     "attention": attention,
     "autoencoder": autoencoder,
-    "layers-500": lambda keras: chain(keras, 100, 16),
-    "layers-5000": lambda keras: chain(keras, 1000, 16),
-    "weights-50mb": lambda keras: chain(keras, 10, 1118),
-    "weights-500mb": lambda keras: chain(keras, 10, 3536),
     **{
         name.lower(): application(name)
         for name in ("MobileNetV2", "ResNet50", "VGG16", "InceptionV3", "DenseNet121", "Xception")

@@ -48,14 +48,21 @@ class Rewrite:
 
     def add(self, op: str, *inputs: str, **attributes: object) -> str:
         """Add a node, and return the reference to its first output."""
-        return self._keep(make_node(f"{self.original.name}/{op}_{len(self.nodes)}", op, inputs, **attributes))
+        return self._keep(make_node(self._new_name(op), op, inputs, **attributes))
 
     def const(self, value: object) -> str:
-        node = make_const(f"{self.original.name}/Const_{len(self.nodes)}", value)
+        node = make_const(self._new_name("Const"), value)
         # In a TensorFlow 1 loop, this edge puts the constant into the loop's frame.
         if self.has_frames:
             node.input.append(f"^{node_name(self.original.input[0])}")
         return self._keep(node)
+
+    def _new_name(self, op: str) -> str:
+        """The original may have parts under its name, as a tensordot has."""
+        name = f"{self.original.name}/{op}_{len(self.nodes)}"
+        while name in self.siblings:
+            name += "_"
+        return name
 
     def _keep(self, node: Node) -> str:
         self.nodes.append(node)

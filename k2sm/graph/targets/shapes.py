@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from k2sm.graph.frozen import FrozenGraph
 from k2sm.graph.lowering import Rewrite, rewrite_nodes
-from k2sm.graph.nodes import Node, make_node, node_name, static_shape
+from k2sm.graph.nodes import Node, node_name, static_shape
 
 
 def pin_reshapes(graph: FrozenGraph) -> FrozenGraph:
@@ -22,7 +22,6 @@ def pin_reshapes(graph: FrozenGraph) -> FrozenGraph:
         if not any(sizes or []) or source is None or source.op in ("Const", "Pack"):
             return
         dtype = tf.as_dtype(node.attr["Tshape"].type) if "Tshape" in node.attr else tf.int32
-        rewrite.original = make_node(f"{node.name}/pinned", node.op, node.input)  # a tensordot has parts by its name
 
         def size_of(axis: int, size: int | None) -> str:
             if size:

@@ -36,8 +36,7 @@ _MODULES = (
     kernels,
     common,
 )
-GROUPS = {module.TITLE: [one for one in vars(module).values() if isinstance(one, Rule)] for module in _MODULES}
-RULES = tuple(rule for group in GROUPS.values() for rule in group)
+RULES = tuple(one for module in _MODULES for one in vars(module).values() if isinstance(one, Rule))
 
 
 def apply_rules(context: Context, installed: Era) -> list[str]:

@@ -16,8 +16,6 @@ from k2sm.source.description import (
 )
 from k2sm.source.topology import dtype_name
 
-TITLE = "Any writer"
-
 
 @model_rule(EVERY, Departs.ALWAYS)
 def half_precision_as_float32(context: Context) -> list[Layer]:

@@ -14,8 +14,6 @@ from k2sm.source.description import (
     Layer,
 )
 
-TITLE = "Signs of doubt, from any writer"
-
 
 @model_rule(EVERY, Departs.ALWAYS)
 def renumbered_weights(context: Context) -> list[Layer]:

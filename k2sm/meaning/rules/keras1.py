@@ -22,8 +22,6 @@ from k2sm.source.description import (
     Origin,
 )
 
-TITLE = "Keras 1: configs"
-
 KERAS_2_CLASSES = {
     **{f"Convolution{rank}D": f"Conv{rank}D" for rank in (1, 2, 3)},
     **{f"AtrousConvolution{rank}D": f"Conv{rank}D" for rank in (1, 2)},

@@ -22,8 +22,6 @@ from k2sm.source.description import (
     Layer,
 )
 
-TITLE = "Keras 1: weights"
-
 _GATE_ORDER = {"GRU": (0, 1, 2), "LSTM": (0, 2, 1, 3), "ConvLSTM2D": (0, 2, 1, 3)}
 _PLAIN_EPSILON = 2.0**-10
 

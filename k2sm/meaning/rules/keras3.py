@@ -24,8 +24,6 @@ from k2sm.source.description import (
 )
 from k2sm.source.topology import dtype_name
 
-TITLE = "Keras 3"
-
 _INT8_QUANTIZER = {"value_range": (-127, 127), "epsilon": 1e-7, "output_dtype": "int8"}
 _CONVOLUTIONS = names("Conv#D Conv#DTranspose DepthwiseConv1D DepthwiseConv2D SeparableConv1D SeparableConv2D")
 

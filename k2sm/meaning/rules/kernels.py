@@ -21,8 +21,6 @@ from k2sm.source.description import (
     leaves,
 )
 
-TITLE = "Kernels that CPUs or TensorFlow 1.15 lack"
-
 _SPATIAL = names(
     """Conv#D Conv#DTranspose DepthwiseConv#D SeparableConv#D ConvLSTM#D MaxPooling#D AveragePooling#D
     AdaptiveMaxPooling#D AdaptiveAveragePooling#D UpSampling#D"""

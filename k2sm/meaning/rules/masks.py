@@ -18,8 +18,6 @@ from k2sm.source.description import (
     Port,
 )
 
-TITLE = "Masks"
-
 _MERGES = "Add Subtract Multiply Average Maximum Minimum Concatenate"
 _RECURRENT = "RNN SimpleRNN GRU LSTM Bidirectional TimeDistributed"
 _MULTI_HEAD = "MultiHeadAttention GroupQueryAttention"

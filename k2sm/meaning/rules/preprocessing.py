@@ -23,8 +23,6 @@ from k2sm.source.description import (
 from k2sm.source.topology import dtype_name
 from k2sm.writers import TF_KERAS
 
-TITLE = "Preprocessing layers"
-
 _ENCODERS = ("CategoryEncoding", "Discretization", "Hashing", "HashedCrossing", *LOOKUPS)
 _OUTPUT_MODES = {"binary": "multi_hot", "tf-idf": "tf_idf"}
 _MARK_IS_TEXT = "Keras takes it for part of the first token, and so does the export."

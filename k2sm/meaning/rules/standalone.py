@@ -21,8 +21,6 @@ from k2sm.source.description import (
 )
 from k2sm.source.wiring import keep_needed
 
-TITLE = "Keras 1 and standalone Keras 2"
-
 # TensorFlow 1's fused batch normalisation raises any smaller epsilon to this, and TensorFlow 2's does not.
 FUSED_EPSILON = 1.001e-5
 

@@ -19,8 +19,6 @@ from k2sm.source.description import (
     leaves,
 )
 
-TITLE = "Keras 1 and standalone Keras 2: RNNs"
-
 _STATE_COUNTS = {"SimpleRNNCell": 1, "GRUCell": 1, "LSTMCell": 2}
 
 

@@ -20,8 +20,6 @@ from k2sm.source.description import (
     leaves,
 )
 
-TITLE = "tf.keras"
-
 _EARLY = tf_keras(before=(2, 3))  # TensorFlow 1.13 to 2.1, which all record 2.2.4
 # Keys that an installed Keras may lack, with the value at which each changes nothing.
 _LATER_DEFAULTS: dict[str, Any] = {

@@ -26,8 +26,6 @@ from k2sm.source.description import (
     Origin,
 )
 
-TITLE = "Theano"
-
 Sides = Sequence["tuple[int, int]"]
 
 
