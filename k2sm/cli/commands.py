@@ -117,7 +117,9 @@ _NAMES = [
     _option("--input-key", "Key of an input: once for each in the model's order, or OLD=NEW.", "KEY", multiple=True),
     _option("--output-key", "Key of an output, likewise.", "KEY", multiple=True),
     _option(
-        "--signature", "Name of the signature; of a SavedModel's several, the one to keep. Default: serving_default.", "NAME"
+        "--signature",
+        "Name of the signature; of a SavedModel's several, the one to keep. Default: serving_default.",
+        "NAME",
     ),
     _option("--tags", "Tags of the MetaGraph. Default: serve.", "TAG,...", multiple=True, callback=_tags),
 ]

@@ -116,7 +116,7 @@ def test_a_helper_that_shares_the_layers_name_does_not_replace_it(keras, convert
     model = keras.Model(x, keras.layers.Lambda(lambda t: t, name="shift")(scaled))
     report = convert(model, "def scale(t, by=1): return t * by\ndef shift(t): return t + 1")
     np.testing.assert_allclose(served(report, [X])[0], X * 3 + 1, atol=1e-6)
-    assert re.findall(r"The function (\w+) of the custom objects replaces", str(report)) == ["shift"]
+    assert re.findall(r"The function (\w+) of the custom objects replaces", str(report["notes"])) == ["shift"]
 
 
 def test_identical_lambdas_get_one_refusal_and_one_replacement(keras, convert):
