@@ -2,7 +2,7 @@
 # make test              lint, and pytest on each stack that can be had; STACKS="reference current" insists
 # make test-tensorflows  install beside TensorFlow 2.10, 2.15 and 2.19, and convert the fixtures there
 # make test-platforms    resolve the requirements for macOS, Windows and Linux on Arm
-# make test-pythons      install from the git URL on each Python from 3.7 to 3.13, and convert a sample
+# make test-pythons      install from the git URL on each Python from 3.7 to 3.14, and convert a sample
 # make test-consumers    take exports through other runtimes and loaders, and test --format onnx and tflite
 # make test-packages     convert models of keras_hub, transformers and other packages
 # make test-windows      test with Windows's own Python and TensorFlow, under Wine
@@ -10,7 +10,7 @@
 # make bench             time k2sm against its peers
 # make env-reference     only create an environment under .envs/; likewise env-current and env-consumers
 #
-# The reference stack is Python 3.7 with TensorFlow 1.15. The current one is the newest of Python 3.10 to 3.13, with
+# The reference stack is Python 3.7 with TensorFlow 1.15. The current one is the newest of Python 3.10 to 3.14, with
 # the TensorFlow 2 that plain pip resolves.
 # PYTEST_ARGS and BENCH_ARGS are passed on.
 

@@ -5,7 +5,7 @@ set -eu
 
 case "$1" in
 reference) versions="3.7" chosen="${REFERENCE_PYTHON:-}" ;;
-current) versions="3.13 3.12 3.11 3.10" chosen="${CURRENT_PYTHON:-}" ;;
+current) versions="3.14 3.13 3.12 3.11 3.10" chosen="${CURRENT_PYTHON:-}" ;;
 3.*) versions="$1" chosen="" ;;
 *) echo "There is no stack named $1: choose reference, current or a Python version." >&2 && exit 2 ;;
 esac

@@ -16,7 +16,7 @@ resolve() {
     done
 }
 
-resolve aarch64-apple-darwin 3.8 3.9 3.10 3.11 3.12 3.13
+resolve aarch64-apple-darwin 3.8 3.9 3.10 3.11 3.12 3.13 3.14
 resolve x86_64-apple-darwin 3.8 3.9 3.10 3.11 3.12
-resolve aarch64-manylinux_2_31 3.8 3.9 3.10 3.11 3.12 3.13
-resolve x86_64-pc-windows-msvc 3.8 3.9 3.10 3.11 3.12 3.13
+resolve aarch64-manylinux_2_31 3.8 3.9 3.10 3.11 3.12 3.13 3.14
+resolve x86_64-pc-windows-msvc 3.8 3.9 3.10 3.11 3.12 3.13 3.14

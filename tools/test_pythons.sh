@@ -3,7 +3,7 @@
 # On each Python, install the last commit from its git URL into an empty environment, with the pip that the Python
 # brings, and convert and verify a sample.
 set -eu
-[ $# -gt 0 ] || set -- 3.7 3.8 3.9 3.10 3.11 3.12 3.13
+[ $# -gt 0 ] || set -- 3.7 3.8 3.9 3.10 3.11 3.12 3.13 3.14
 url="git+file://$PWD@$(git rev-parse HEAD)"
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT

@@ -19,7 +19,7 @@ def require_extra(extra: str) -> None:
     if extra == "tflite" and sys.version_info < (3, 9):
         raise K2smError(
             "TFLite files are run in LiteRT, which has no release for Python {}.{}.".format(*sys.version_info),
-            'Install k2sm in a new environment under Python 3.10 or later: `python3 -m pip install ".[tflite]"`.',
+            'Install k2sm in a new environment under Python 3.10 to 3.14: `python3.14 -m pip install ".[tflite]"`.',
         )
     missing = [name for module, name in _PACKAGES[extra].items() if importlib.util.find_spec(module) is None]
     if missing:

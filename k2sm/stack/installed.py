@@ -12,8 +12,8 @@ from k2sm.errors import K2smError
 from k2sm.writers import KERAS3, Writer
 
 USE_CURRENT_STACK = (
-    "Install k2sm in a new environment under Python 3.10 or later (`python3 -m pip install .`), which brings current "
-    "TensorFlow; its exports run on TensorFlow 1.15 as well."
+    "Install k2sm in a new environment under Python 3.10 to 3.14 (`python3.14 -m pip install .`), which brings "
+    "current TensorFlow; its exports run on TensorFlow 1.15 as well."
 )
 # The distributions that may provide each package.
 _DISTRIBUTIONS = {
@@ -43,7 +43,7 @@ def versions() -> dict[str, str]:
                 found[package] = metadata.version(distribution)
                 break
     if "tensorflow" not in found:
-        raise K2smError("TensorFlow is not installed.", "Install k2sm with pip, under Python 3.7 to 3.13.")
+        raise K2smError("TensorFlow is not installed.", "Install k2sm with pip, under Python 3.7 to 3.14.")
     return found
 
 
@@ -88,5 +88,5 @@ def is_older_than(writer: Writer) -> bool:
 def remedy_for_unknown(writer: Writer) -> str | None:
     """What to install for a layer or option that the building Keras may be too old for."""
     if is_older_than(writer):
-        return f"Install k2sm with Keras {writer.version[0]}.{writer.version[1]} or later, under Python 3.11 or later."
+        return f"Install k2sm with Keras {writer.version[0]}.{writer.version[1]} or later, under Python 3.11 to 3.14."
     return None if has_keras_3() else USE_CURRENT_STACK
