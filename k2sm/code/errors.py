@@ -13,7 +13,7 @@ class Malformed(Untranslatable):
     """Bytes that the Python version being tried cannot have written."""
 
     def __init__(self) -> None:
-        super().__init__("Its bytecode is damaged, or is not that of Python 2.7 or 3.4 to 3.14.")
+        super().__init__("Its bytecode is damaged, or is not that of Python 2.7 or 3.4 to 3.15.")
 
 
 class UsesModel(Untranslatable):

@@ -1,4 +1,4 @@
-"""Bytecode from the real interpreters, 2.7 and 3.4 to 3.14, read as source or refused."""
+"""Bytecode from the real interpreters, 2.7 and 3.4 to 3.15, read as source or refused."""
 
 import base64
 import gzip

@@ -11,7 +11,7 @@ from k2sm.code.bytecode.frame import NULL, UNASSIGNED, YIELDED, Frame, entry
 from k2sm.code.errors import NotAllowed, Untranslatable
 
 _WITHOUT_EFFECT = """
-    NOP RESUME PRECALL NOT_TAKEN MAKE_CELL COPY_FREE_VARS GET_ITER SETUP_LOOP POP_BLOCK GEN_START PRINT_NEWLINE
+    NOP RESUME PRECALL NOT_TAKEN MAKE_CELL COPY_FREE_VARS SETUP_LOOP POP_BLOCK GEN_START PRINT_NEWLINE
     CONVERT_VALUE TO_BOOL
 """
 # In the order in which BINARY_OP numbers them.
@@ -56,6 +56,7 @@ _CONSTRUCTS = {
 }
 # Python 3.14 asks whether `tuple`, `any` or `all` is the built-in, to take a short cut that means the same.
 _COMMON_CONSTANT = ex.Opaque("an exception class")
+_COMMON_VALUES = {7: None, 8: "", 9: True, 10: False, 11: -1}  # from 3.15
 
 Handler = Callable[[Frame, Instruction, "tuple[int, int]"], None]
 _HANDLERS: dict[str, Handler] = {}
@@ -85,9 +86,22 @@ def _handles(*names: str) -> Callable[[Handler], Handler]:
 
 @_handles("POP_TOP", "POP_ITER", "PRINT_ITEM", "END_FOR")
 def _drop(frame: Frame, one: Instruction, version: tuple[int, int]) -> None:
-    for node in frame.take(2 if one.name == "END_FOR" and version == (3, 12) else 1):
+    count = (
+        iterator_slots(version) if one.name == "POP_ITER" else 2 if one.name == "END_FOR" and version == (3, 12) else 1
+    )
+    for node in frame.take(count):
         if isinstance(node, ex.Call) and isinstance(node.function, ex.Supplied):
             raise NotAllowed(node.function.name)  # called for its effect alone
+
+
+def iterator_slots(version: tuple[int, int]) -> int:
+    """From Python 3.15 a loop keeps its position on the stack, above what it goes through."""
+    return 2 if version >= (3, 15) else 1
+
+
+@_handles("GET_ITER")
+def _start_iterating(frame: Frame, one: Instruction, version: tuple[int, int]) -> None:
+    frame.push(*[NULL] * (iterator_slots(version) - 1))
 
 
 @_handles("PUSH_NULL", "RETURN_GENERATOR")
@@ -125,7 +139,8 @@ def _load_constant(frame: Frame, one: Instruction, version: tuple[int, int]) -> 
 
 @_handles("LOAD_COMMON_CONSTANT", "LOAD_ASSERTION_ERROR")
 def _load_common_constant(frame: Frame, one: Instruction, version: tuple[int, int]) -> None:
-    frame.push(_COMMON_CONSTANT)
+    is_value = one.name == "LOAD_COMMON_CONSTANT" and one.argument in _COMMON_VALUES
+    frame.push(ex.Constant(_COMMON_VALUES[one.argument]) if is_value else _COMMON_CONSTANT)
 
 
 @_handles("LOAD_FAST", "LOAD_FAST_CHECK", "LOAD_FAST_BORROW", "LOAD_FAST_AND_CLEAR", "LOAD_DEREF", "LOAD_CLOSURE")
@@ -172,7 +187,7 @@ def _load_attribute(frame: Frame, one: Instruction, version: tuple[int, int]) ->
 @_handles("IMPORT_NAME")
 def _import(frame: Frame, one: Instruction, version: tuple[int, int]) -> None:
     level, wanted = frame.take(2)
-    path = entry(frame.code.names, one.argument)
+    path = entry(frame.code.names, one.argument >> 2 if version >= (3, 15) else one.argument)  # less its laziness
     if not ex.is_constant(level, 0, -1):
         raise Untranslatable("It has a relative import.")
     module = values.imported(path)

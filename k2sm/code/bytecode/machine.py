@@ -15,7 +15,7 @@ from k2sm.code.bytecode import values
 from k2sm.code.bytecode.calls import CALLS
 from k2sm.code.bytecode.decoding import Instruction, Program
 from k2sm.code.bytecode.frame import NULL, RESULT, UNASSIGNED, YIELDED, Definition, Frame, Inner, entry
-from k2sm.code.bytecode.instructions import execute, unsupported
+from k2sm.code.bytecode.instructions import execute, iterator_slots, unsupported
 from k2sm.code.bytecode.unmarshal import Code
 from k2sm.code.errors import Malformed, Untranslatable
 from k2sm.code.expression import Expr
@@ -202,7 +202,8 @@ class Machine:
         Variable for each, ends with `total + part`, and finds no others. Only `total` is read before it is set, so
         it alone is carried: it becomes Loop(lambda total, part: total + part, parts, 0).
         """
-        items = frame.stack[frame.position(1)]
+        depth = iterator_slots(self.version)
+        items = frame.stack[frame.position(depth)]
         values.share([items])
         before = frame.slots()
         changing: dict[Any, bool] = {}  # each with whether it always holds an unshared list
@@ -218,7 +219,7 @@ class Machine:
             ended = self.run(inside, head + 1, _END, head)
             if ended is None:
                 raise Untranslatable("It always raises an error.")
-            if len(ended.stack) != len(frame.stack) or ended.stack[-1] is not items:
+            if len(ended.stack) != len(frame.stack) or ended.stack[-depth] is not items:
                 raise Malformed
             after = ended.slots()
             self.spend(len(after))
@@ -230,9 +231,9 @@ class Machine:
             if found == changing:
                 break
             changing = found
-        frame.pop()
+        frame.take(depth)
         # From 3.12 the instructions after the loop drop the iterator, and one more value.
-        frame.push(*[NULL, NULL] if self.version >= (3, 12) else [])
+        frame.push(*[NULL] * (depth + 1) if self.version >= (3, 12) else [])
         self.close_loop(frame, start, items, item, current, after, changing)
 
     def close_loop(
