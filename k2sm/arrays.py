@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import hashlib
 from dataclasses import dataclass
-from typing import Any, Callable, Iterator, Sequence
+from typing import Any, Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -25,6 +26,14 @@ def aligned_empty(shape: Sequence[int], dtype: Any) -> np.ndarray:
     raw = np.empty(nbytes + TENSORFLOW_ALIGNMENT, np.uint8)
     start = -raw.ctypes.data % TENSORFLOW_ALIGNMENT
     return raw[start : start + nbytes].view(dtype).reshape(shape)
+
+
+def digest(blocks: Iterable[np.ndarray]) -> bytes:
+    """Equal for equal bytes, however they are split."""
+    found = hashlib.sha256()
+    for block in blocks:
+        found.update(np.ascontiguousarray(block).reshape(-1).view(np.uint8).data)
+    return found.digest()
 
 
 @dataclass(frozen=True, eq=False)

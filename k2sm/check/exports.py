@@ -6,12 +6,12 @@ import contextlib
 from dataclasses import dataclass, field, replace
 from typing import Any, Sequence
 
-from k2sm.check.candidates.exports import choose, loadable_graph, open_graph, side_of
+from k2sm.check.candidates.exports import choose, open_graph, open_signatures, side_of
 from k2sm.check.candidates.unrounded import unrounded_graph
 from k2sm.check.inputs.user_samples import UserSamples
 from k2sm.check.joining import unchecked_note
 from k2sm.check.judge import Judge
-from k2sm.check.labels import check_labels, without_labels
+from k2sm.check.labels import without_labels
 from k2sm.check.matching import CountMismatch, graph_def_outputs, in_order_of, require_open_state
 from k2sm.check.references.record import make_record
 from k2sm.check.references.witness import Witness
@@ -57,8 +57,7 @@ def verify_export(
                 exported, unrounded = candidates_in(export, name, reference)
             else:
                 offered = _with_outputs(export, meta_graph, name, reference, options)
-                graph = loadable_graph(export, meta_graph, {name: offered, **others})
-                runner = sessions.enter_context(contextlib.closing(open_graph(export, meta_graph, graph)))
+                runner = open_signatures(export, meta_graph, {name: offered, **others}, sessions)
                 if len(offered.outputs) != len(reference.signature.outputs):  # another export may have labels too
                     offered = without_labels(export, offered)
                 exported = side_of(export, runner, in_order_of(reference, side_of(export, runner, offered).signature))
@@ -71,11 +70,7 @@ def verify_export(
         findings.signatures.append(name)
         verification = Verification(judge, reference, exported, unrounded, witnesses)
         verification.on_synthetic_inputs()
-        if isinstance(exported, Side):
-            check_signatures(judge, export, exported, others, verification.trials)
-            if offered != graph.signatures[name]:
-                batches = [_in_order(trial.inputs, exported.signature, offered) for trial in verification.trials]
-                check_labels(judge.board, export, runner, name, batches)
+        check_signatures(judge, export, exported, others, verification.trials)
         note_unchecked(findings, export, meta_graph)
         stored = judge.report()
         verification.hear_witnesses()
@@ -87,10 +82,6 @@ def verify_export(
     check_files(findings, export)
     is_stored = stored.findings.batches and stored.passed
     return Outcome(judge.report(), stored if is_stored else None, {name: record} if record else {})
-
-
-def _in_order(inputs: Sequence[Any], given: Signature, wanted: Signature) -> list[Any]:
-    return [inputs[given.inputs.index(end)] for end in wanted.inputs]
 
 
 def _add_witnesses(stored: Findings, heard: Findings) -> None:

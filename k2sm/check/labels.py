@@ -9,7 +9,6 @@ from typing import Sequence
 
 import numpy as np
 
-from k2sm.check.candidates.runner import Runner
 from k2sm.check.runnable import RunError
 from k2sm.check.scoreboard import Scoreboard
 from k2sm.check.sides import Side
@@ -31,17 +30,16 @@ def without_labels(export: Export, signature: Signature) -> Signature:
 
 
 def check_labels(
-    board: Scoreboard, export: Export, runner: Runner, name: str, batches: Sequence[Sequence[np.ndarray]]
+    board: Scoreboard, export: Export, side: Side, name: str, batches: Sequence[Sequence[np.ndarray]]
 ) -> None:
     """All three outputs come from one run, so they must agree exactly, also where the model is random."""
-    signature = runner.graph.signatures[name]
-    if not export.recorded or not has_labels(export, signature):
+    if not export.recorded or not has_labels(export, side.signature):
         return None
     path = export.path / "assets" / PurePath(export.recorded.label_file).name
     names = np.array(path.read_bytes().split(b"\n")[:-1] if path.is_file() else [], object)
     for inputs in batches:
         try:
-            output, labels, scores = Side(runner, signature).run(inputs)[:3]
+            output, labels, scores = side.run(inputs)[:3]
         except RunError as error:
             return board.add_problem(f"The labels of the signature {name}", f"cannot be computed: {error}")
         if not _are_the_best(output.reshape(len(output), -1), names, labels, scores):

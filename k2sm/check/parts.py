@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Callable
 
 from k2sm.check.joining import unchecked_note
 from k2sm.check.result import VerificationReport
@@ -32,11 +31,10 @@ def chosen_parts(export: Export, options: SharedOptions) -> list[Manifest]:
     return sorted(chosen, key=lambda part: (part.tags != [DEFAULT_TAG], part.signatures[0] != DEFAULT_SIGNATURE))
 
 
-def part_made_from(export: Export, options: SharedOptions, source_sha256: Callable[[], str]) -> Export:
+def part_made_from(export: Export, options: SharedOptions, source_sha256: str | None) -> Export:
     """The view of the part that a model is to be compared with."""
     parts = chosen_parts(export, options)
-    digest = source_sha256() if len(parts) > 1 else None
-    return view_of(export, max(parts, key=lambda part: part.source_sha256 == digest)) if parts else export
+    return view_of(export, max(parts, key=lambda part: part.source_sha256 == source_sha256)) if parts else export
 
 
 def view_of(export: Export, part: Manifest) -> Export:

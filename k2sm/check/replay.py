@@ -6,14 +6,14 @@ import contextlib
 from pathlib import Path
 from typing import Sequence
 
-from k2sm.check.candidates.exports import choose, loadable_graph, open_graph, side_of
+from k2sm.check.candidates.exports import choose, open_signatures, side_of
 from k2sm.check.comparison import HALF_PRECISION_RULE
 from k2sm.check.exports import check_files, note_unchecked
 from k2sm.check.inputs.trials import Trial
 from k2sm.check.inputs.user_samples import UserSamples
 from k2sm.check.joining import joined
 from k2sm.check.judge import Judge
-from k2sm.check.labels import check_labels, without_labels
+from k2sm.check.labels import without_labels
 from k2sm.check.matching import contract_problems
 from k2sm.check.parts import chosen_parts, note_other_parts, title_of, view_of, with_titles
 from k2sm.check.references import record
@@ -75,8 +75,7 @@ def _replay(
             if isinstance(export, TranslatedFile):
                 side: Runnable = open_file(export, name, signature)
             else:
-                graph = loadable_graph(export, meta_graph, {name: whole, **others})
-                runner = sessions.enter_context(contextlib.closing(open_graph(export, meta_graph, graph)))
+                runner = open_signatures(export, meta_graph, {name: whole, **others}, sessions)
                 side = side_of(export, runner, signature)
         except RunError as error:
             where = "" if isinstance(export, TranslatedFile) else " on this TensorFlow"
@@ -86,9 +85,7 @@ def _replay(
             trials = _replay_record(judge, path, side) if isinstance(side, Side) and path.is_file() else []
             if options.inputs:
                 trials += _compare_with_expected(judge, export, side, options)
-            if isinstance(side, Side):
-                check_signatures(judge, export, side, others, trials)
-                check_labels(board, export, runner, name, [trial.inputs for trial in trials])
+            check_signatures(judge, export, side, others, trials)
             note_unchecked(findings, export, meta_graph)
     if checks_files:
         check_files(findings, export)

@@ -8,7 +8,7 @@ from typing import Sequence
 from k2sm.check.inputs.trials import Trial, TrialSet, image_trial
 from k2sm.check.judge import Expectation, Judge
 from k2sm.check.labels import check_labels
-from k2sm.check.runnable import Watched
+from k2sm.check.runnable import Runnable, Watched
 from k2sm.check.sides import Side
 from k2sm.export.reading import Export, MetaGraph
 from k2sm.graph.frozen import Endpoint, Signature
@@ -39,8 +39,15 @@ def other_signatures(export: Export, meta_graph: MetaGraph, name: str, is_chosen
 
 
 def check_signatures(
-    judge: Judge, export: Export, verified: Side, others: dict[str, Signature], trials: Sequence[Trial]
+    judge: Judge, export: Export, verified: Runnable, others: dict[str, Signature], trials: Sequence[Trial]
 ) -> None:
+    """Check what k2sm derived from the verified outputs: their labels, and the other signatures."""
+    if not isinstance(verified, Side):  # ONNX and TFLite files have neither
+        return
+    own_name, whole = next(iter(verified.runner.graph.signatures.items()))
+    if len(whole.outputs) > len(verified.signature.outputs):
+        signature = replace(whole, inputs=verified.signature.inputs)
+        check_labels(judge.board, export, Side(verified.runner, signature), own_name, [one.inputs for one in trials])
     random = verified.random_outputs(can_fix_draws=True)
     options = export.recorded.options if export.recorded else None
     watched = [Watched(key, index) for index, key in enumerate(judge.board.keys) if index not in random]
@@ -72,7 +79,8 @@ def check_signatures(
                 source = f"the verified signature, in {name}"
                 expected = Expectation(source, trial, shared, trial.expected, verified, is_gauge_trusted=False)
                 judge.hear(side, expected, actual)
-                check_labels(judge.board, export, verified.runner, name, [given.inputs] if is_image else [])
+                if is_image:
+                    check_labels(judge.board, export, Side(verified.runner, signature), name, [given.inputs])
         judge.board.findings.set_aside += usable.set_aside
         if usable.usable:
             judge.board.findings.signatures.append(name)

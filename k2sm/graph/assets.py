@@ -10,13 +10,20 @@ import numpy as np
 import tensorflow as tf
 
 from k2sm.graph.frozen import Asset, FrozenGraph
-from k2sm.graph.nodes import Node, ancestors, consumers, make_const, make_node, node_name, through_identities
+from k2sm.graph.nodes import (
+    TABLE_FILLERS,
+    Node,
+    ancestors,
+    consumers,
+    make_const,
+    make_node,
+    node_name,
+    through_identities,
+)
 from k2sm.meaning.vocabularies import lines_of
 from k2sm.names import UniqueNames
 
 LINE_NUMBER, WHOLE_LINE = -1, -2  # the columns of a text file, as TensorFlow numbers them
-
-_FILLERS = ("LookupTableImportV2", "InitializeTableV2")
 
 
 class AssetFolder:
@@ -52,7 +59,7 @@ def with_tables_in_assets(graph: FrozenGraph, files: Sequence[Asset], folder: As
         return graph
     nodes, assets = graph.copied_nodes(), dict(graph.assets)
     readers = consumers(nodes.values())
-    for filler in [nodes[name] for name in graph.initializers if nodes[name].op in _FILLERS]:
+    for filler in [nodes[name] for name in graph.initializers if nodes[name].op in TABLE_FILLERS]:
         table = nodes[node_name(filler.input[0])]
         keys, values = (graph.constant(through_identities(nodes, one)) for one in filler.input[1:3])
         lookups = [one for one in readers[table.name] if one is not filler]

@@ -54,9 +54,7 @@ def add_image_signature(graph: FrozenGraph, scaling: str, resizing: str | None) 
         raise UsageError(f"--image-input needs a model with one input, and this one has {len(signature.inputs)}.")
     image = signature.inputs[0]
     nodes = graph.copied_nodes()
-    unique = UniqueNames()
-    for taken in dict.fromkeys(name.partition("/")[0] for name in nodes):  # keys and layers may have any name
-        unique.take(taken)
+    unique = UniqueNames.beside(nodes)  # keys and layers may have any name
     entry, scope = unique.take(KEY), unique.take(IMAGE_SIGNATURE)
     decoder = _decoder(image, scaling, resizing or DEFAULT_RESIZING, entry)
     shared = {*graph.weights, *ancestors(nodes, graph.initializers)}

@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections import Counter
 from dataclasses import replace
 from typing import Callable, Hashable, Mapping, Sequence
 
-import numpy as np
-
-from k2sm.arrays import LazyArray
+from k2sm.arrays import LazyArray, digest
 from k2sm.graph.frozen import Endpoint, FrozenGraph, Signature
 from k2sm.graph.nodes import Node, every_node, function_references, make_node, make_placeholder, node_name, rename
 
@@ -93,14 +90,7 @@ def content_keys(groups: Sequence[Mapping[str, LazyArray]]) -> list[dict[str, Ha
         found.append({})
         for name, array in group.items():
             kind = (array.shape, array.dtype)
-            content = (kind, _digest(array) if kinds[kind] > 1 else None)
+            content = (kind, digest(array.blocks()) if kinds[kind] > 1 else None)
             found[-1][name] = (content, seen[content])
             seen[content] += 1
     return found
-
-
-def _digest(array: LazyArray) -> bytes:
-    digest = hashlib.sha256()
-    for block in array.blocks():
-        digest.update(np.ascontiguousarray(block).reshape(-1).view(np.uint8).data)
-    return digest.digest()

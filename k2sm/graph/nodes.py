@@ -10,6 +10,7 @@ import tensorflow as tf
 
 Node = Any
 SHAPES = "_output_shapes"
+TABLE_FILLERS = ("LookupTableImportV2", "InitializeTableV2")  # each takes a table, its keys and its values
 RANDOM_OPS = frozenset(
     {"RandomUniform", "RandomUniformInt", "RandomStandardNormal", "TruncatedNormal", "Multinomial"}
     | {"RandomShuffle", "RandomGamma", "RandomPoissonV2", "ParameterizedTruncatedNormal"}

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import hashlib
 from collections import defaultdict
 from dataclasses import replace
 from typing import Any, Callable, Iterator
@@ -11,7 +10,7 @@ from typing import Any, Callable, Iterator
 import numpy as np
 import tensorflow as tf
 
-from k2sm.arrays import LazyArray
+from k2sm.arrays import LazyArray, digest
 from k2sm.graph.capture import is_layer_output
 from k2sm.graph.cleanup import in_order, remove_dead_nodes, remove_identities
 from k2sm.graph.frozen import FrozenGraph
@@ -112,7 +111,7 @@ def rewrite_each(graph: FrozenGraph, ops: tuple[str, ...], rewrite: Callable[[Sp
 
 
 def _content(value: np.ndarray) -> Any:
-    return value.shape, value.dtype, hashlib.sha256(np.ascontiguousarray(value).data).digest()
+    return value.shape, value.dtype, digest([value])
 
 
 def _identity(replaced: Node, source: str, dtype: Any) -> Node:

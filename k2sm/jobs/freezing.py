@@ -58,8 +58,9 @@ def verify_against_original(
     path: Path, export: Export, options: SharedOptions, resources: contextlib.ExitStack, tracing: Tracing | None = None
 ) -> dict[str, Any]:
     """Give the original the signature, shapes and names that k2sm gave the export, if it was made from that."""
-    whole, export = export, part_made_from(export, options, lambda: source_sha256(path))
-    if export.recorded and (tracing or export.recorded.source_sha256 == source_sha256(path)):
+    digest = source_sha256(path) if export.recorded and not tracing else None
+    whole, export = export, part_made_from(export, options, digest)
+    if export.recorded and (tracing or export.recorded.source_sha256 == digest):
         unset = [name for name in _SHAPING_OPTIONS if not getattr(options, name)]
         options = replace(options, **{name: getattr(export.recorded.options, name) for name in unset})
     with about(path):

@@ -26,7 +26,8 @@ def verify_against(
     source: Source, export: Export, options: VerifyOptions, witnesses: Sequence[NativeKeras], resources: ExitStack
 ) -> dict[str, Any]:
     """Give the model the cut, shapes, names and answers that k2sm gave the export, and compare the two."""
-    whole, export = export, part_made_from(export, options, lambda: source_sha256(source.path))
+    digest = source_sha256(source.path) if export.recorded else None
+    whole, export = export, part_made_from(export, options, digest)
     recorded = export.recorded
     if recorded:
         unset = [name for name in _READING_OPTIONS if not getattr(options, name)]
@@ -42,6 +43,6 @@ def verify_against(
             tracing = traced_by_keras(error, plan, source.path, options, resources)
             return verify_against_original(tracing.folder, export, options, resources, tracing)
     report = as_part_of(whole, export, verify_traced(traced, keys, export, options, witnesses).report)
-    if recorded and recorded.source_sha256 != source_sha256(source.path):
+    if recorded and recorded.source_sha256 != digest:
         report.findings.notes.insert(0, "This export was made from another file than MODEL.")
     return {**report.to_json(), "rules": plan.rules, "assumptions": [str(one) for one in plan.assumptions]}

@@ -8,7 +8,7 @@ from typing import Any, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from k2sm.check.candidates.exports import loadable_graph, open_graph
+from k2sm.check.candidates.exports import open_signatures
 from k2sm.check.candidates.runner import Runner
 from k2sm.check.inputs.specs import input_specs
 from k2sm.check.inputs.trials import image_trial, synthetic_trials
@@ -39,8 +39,7 @@ def warm_up(export: Export, models: Sequence[FrozenGraph]) -> list[str]:
         runners = {}
         for one in export.meta_graphs:
             with ours("loading the export to warm it up"):
-                runner = open_graph(export, one, loadable_graph(export, one, one.graph.signatures))
-            runners[frozenset(one.tags)] = sessions.enter_context(contextlib.closing(runner))
+                runners[frozenset(one.tags)] = open_signatures(export, one, one.graph.signatures, sessions)
         for part, model in zip(export.recorded.parts, models):
             own = runners[frozenset(part.tags)]
             for name, inputs in _requests(part, model, own):

@@ -119,7 +119,7 @@ def test_weights_that_are_wrongly_taken_for_equal_are_caught_and_nothing_is_repl
     parts = [(path, {"signature": name}) for name, (path, _) in models.items()]
     convert(tmp_path / "out", *parts)
     before = contents(tmp_path / "out")
-    monkeypatch.setattr("k2sm.graph.merging._digest", lambda array: b"")
+    monkeypatch.setattr("k2sm.graph.merging.digest", lambda blocks: b"")
 
     with pytest.raises(k2sm.MismatchError) as raised:
         convert(tmp_path / "out", *parts, seed=1)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from dataclasses import replace
 from typing import Sequence
@@ -84,6 +85,14 @@ def _require_loadable(graph: FrozenGraph) -> None:
 def open_graph(export: Export, meta_graph: MetaGraph, graph: FrozenGraph) -> Runner:
     """Restore the variables of a `loadable_graph`, then fill its tables."""
     return Runner(graph, setup=_setup(export, meta_graph))
+
+
+def open_signatures(
+    export: Export, meta_graph: MetaGraph, signatures: dict[str, Signature], sessions: contextlib.ExitStack
+) -> Runner:
+    """Gate and load what these signatures need, for as long as `sessions` lasts."""
+    graph = loadable_graph(export, meta_graph, signatures)
+    return sessions.enter_context(contextlib.closing(open_graph(export, meta_graph, graph)))
 
 
 def _has_checkpoint(export: Export, meta_graph: MetaGraph) -> bool:

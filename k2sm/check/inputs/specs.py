@@ -7,7 +7,15 @@ from typing import Iterable, Iterator, List, Mapping
 from k2sm.check.inputs.samples import InputSpec
 from k2sm.check.inputs.shapes import ShapeProbe
 from k2sm.graph.frozen import FrozenGraph
-from k2sm.graph.nodes import Node, called_functions, data_inputs, node_name, static_shape, through_identities
+from k2sm.graph.nodes import (
+    TABLE_FILLERS,
+    Node,
+    called_functions,
+    data_inputs,
+    node_name,
+    static_shape,
+    through_identities,
+)
 
 _MAX_WORDS = 200
 # Past one of these, an index is computed from the input and is not the input itself.
@@ -15,7 +23,6 @@ _NOT_THE_INPUT = frozenset(
     {"Shape", "Size", "Rank", "ArgMax", "ArgMin", "TopKV2", "Where", "Bucketize", "MatMul", "Conv2D", "Mul"}
     | {"Equal", "NotEqual", "Less", "LessEqual", "Greater", "GreaterEqual", "LookupTableFindV2", "AsString"}
 )
-_TABLE_FILLERS = ("LookupTableImportV2", "InitializeTableV2")
 
 
 class InputSpecs(List[InputSpec]):
@@ -48,7 +55,7 @@ def input_specs(graph: FrozenGraph, state_count: int, has_masking: bool) -> Inpu
     for size, indices in sorted(_index_ranges(graph, nodes)):
         for name in _upstream(nodes, indices, visited) & set(specs):
             specs[name].vocabulary_size = size
-    tables = {node_name(node.input[0]): node.input[1] for node in nodes.values() if node.op in _TABLE_FILLERS}
+    tables = {node_name(node.input[0]): node.input[1] for node in nodes.values() if node.op in TABLE_FILLERS}
     for node in nodes.values():
         keys = tables.get(node_name(node.input[0])) if node.op == "LookupTableFindV2" else None
         constant = graph.constant(through_identities(nodes, keys)) if keys else None

@@ -18,7 +18,15 @@ from k2sm.export.translated.onnx_reading import parts_of
 from k2sm.export.translated.onnx_session import OnnxSession
 from k2sm.export.translated.refusals import Inexpressible, RuntimeRefusal, require_small_enough
 from k2sm.graph.frozen import FrozenGraph
-from k2sm.graph.nodes import RANDOM_OPS, ancestors, every_node, make_node, tensor_name, through_identities
+from k2sm.graph.nodes import (
+    RANDOM_OPS,
+    TABLE_FILLERS,
+    ancestors,
+    every_node,
+    make_node,
+    tensor_name,
+    through_identities,
+)
 from k2sm.graph.session import open_session
 from k2sm.stack.extras import tf2onnx_optimizers
 
@@ -85,7 +93,7 @@ def _tables(graph: FrozenGraph, live: Any) -> Iterator[tuple[bytes, list[Any]]]:
     """tf2onnx wants the keys and values of each lookup table, by the table's name."""
     nodes = graph.nodes()
     for name in ancestors(nodes, graph.initializers):
-        if nodes[name].op in ("LookupTableImportV2", "InitializeTableV2"):
+        if nodes[name].op in TABLE_FILLERS:
             table, *content = nodes[name].input[:3]
             with open_session(live) as session:
                 yield through_identities(nodes, table).attr["shared_name"].s, session.run([*map(tensor_name, content)])
