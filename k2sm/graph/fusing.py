@@ -18,5 +18,5 @@ def fuse(graph: FrozenGraph) -> FrozenGraph:
 
 
 def sped_up(graph: FrozenGraph, is_fused: bool) -> FrozenGraph:
-    """The last step for a graph that TensorFlow is to run. Other formats need their loops as they were."""
+    """The last step for a graph that TensorFlow is to run. Other formats rewrite its loops in their own way."""
     return fuse(graph) if is_fused else run_passes(graph, [unroll_recurrences])

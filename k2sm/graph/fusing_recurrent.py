@@ -17,7 +17,7 @@ from k2sm.graph.recurrent.unrolling import unrolled
 def fuse_recurrences(graph: FrozenGraph) -> FrozenGraph:
     """Replace the loop of an LSTM, GRU or SimpleRNN.
 
-    Before:  a loop, as Keras or `tighten_recurrences` writes it
+    Before:  a loop, as Keras writes it
     After:   BlockLSTM for an LSTM with sigmoid and tanh. Other cells are unrolled as by `unroll_recurrences`,
              and a GRU with sigmoid and tanh that resets before its product steps with GRUBlockCell.
     Kept:    what `tighten_recurrences` keeps.

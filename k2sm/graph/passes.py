@@ -20,7 +20,6 @@ from k2sm.graph.frozen import FrozenGraph
 from k2sm.graph.inlining import inline_calls
 from k2sm.graph.lowering import LOWERINGS
 from k2sm.graph.padding import fold_padding
-from k2sm.graph.recurrent.running import tighten_recurrences
 
 PASSES = (
     sort_nodes,
@@ -40,7 +39,6 @@ PASSES = (
     remove_dead_nodes,  # a dead reader would make a kernel look shared
     fold_into_kernels,
     remove_dead_nodes,
-    tighten_recurrences,
 )
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-from collections import defaultdict
 from dataclasses import replace
 from typing import Any, Callable, Iterator
 
@@ -27,10 +26,6 @@ class Splice:
         self._taken = {name for node in graph.graph_def.node for name in _scopes_of(node.name)}
         self._weights: dict[str, LazyArray] = {}
         self._by_content: dict[Any, Any] = {}
-        self._kept: dict[Any, str] = {}  # the graph's weights by content, once a new one has their shape
-        self._unread = defaultdict(list)
-        for name, array in graph.weights.items():
-            self._unread[tuple(array.shape)].append(name)
         self._borrowed: dict[str, str] = {}
         self._replacements: dict[str, Any] = {}
 
@@ -51,17 +46,12 @@ class Splice:
         return stand_in
 
     def weight(self, name: str, value: np.ndarray) -> Any:
-        """Equal values are stored once: a layer that is called twice shares them, and an old weight keeps its name."""
+        """Equal values are stored once, so that a layer which is called twice still shares its weights."""
         value = np.ascontiguousarray(value, np.float32)
-        for old in self._unread.pop(value.shape, []):
-            self._kept.setdefault(_content(self.graph.weights[old].read()), old)
-        key = _content(value)
+        key = (value.shape, digest([value]))
         if key not in self._by_content:
             made = self._by_content[key] = tf.compat.v1.placeholder(tf.float32, value.shape, name)
-            if key in self._kept:
-                self._borrowed[made.op.name] = self._kept[key]
-            else:
-                self._weights[made.op.name] = LazyArray.of(value, made.op.name)
+            self._weights[made.op.name] = LazyArray.of(value, made.op.name)
         return self._by_content[key]
 
     def replace(self, reference: str, new: Any) -> None:
@@ -108,10 +98,6 @@ def rewrite_each(graph: FrozenGraph, ops: tuple[str, ...], rewrite: Callable[[Sp
             require(tensor.attribute("T").type == tf.float32.as_datatype_enum and len(tensor.shape) > 2)
             splice.replace(tensor.name, rewrite(splice, tensor))
     return splice.result()
-
-
-def _content(value: np.ndarray) -> Any:
-    return value.shape, value.dtype, digest([value])
 
 
 def _identity(replaced: Node, source: str, dtype: Any) -> Node:

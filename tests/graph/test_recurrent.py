@@ -9,7 +9,7 @@ from k2sm import stack
 from k2sm.graph.capture import is_layer_output
 from k2sm.graph.fusing import fuse
 from k2sm.graph.nodes import every_node
-from k2sm.graph.passes import PASSES, optimise, run_passes
+from k2sm.graph.passes import optimise
 from k2sm.graph.recurrent.running import tighten_recurrences
 from k2sm.graph.recurrent.unrolling import unroll_recurrences
 
@@ -45,10 +45,6 @@ def gru(weight, resets_after=True, rest=1.0):
     return step, 1
 
 
-def untightened(graph):
-    return run_passes(graph, [one for one in PASSES if one is not tighten_recurrences])
-
-
 def looped(cell, is_masked=False, steps=5, **options):
     """Keras's own loop around a cell, from states that are not zero, with every result read."""
 
@@ -58,7 +54,7 @@ def looped(cell, is_masked=False, steps=5, **options):
         mask = x[:, :, 0] > 0 if is_masked else None
         return backend.rnn(step, x, states, mask=mask, **options)
 
-    return untightened(frozen(build, (8, steps, 3)))
+    return optimise(frozen(build, (8, steps, 3)))
 
 
 def hard_sigmoid(x):
@@ -80,12 +76,12 @@ WAYS = {
 
 @pytest.mark.parametrize("way", WAYS)
 @pytest.mark.parametrize("name", CELLS)
-def test_a_loop_is_tightened_and_then_fused(name, way):
+def test_a_loop_is_tightened_or_fused(name, way):
     cell, fused_op = CELLS[name]
     graph = looped(cell, **WAYS[way])
 
     tightened = ops_after(graph, tighten_recurrences)
-    fused = ops_after(graph, tighten_recurrences, fuse)
+    fused = ops_after(graph, fuse)
 
     assert not tightened["TensorListFromTensor"] + tightened["TensorArrayScatterV3"]
     assert fused[fused_op] or (way == "plain" and name != "lstm")  # it stays inside the loop
@@ -97,18 +93,18 @@ def test_a_loop_is_tightened_and_then_fused(name, way):
     [(lstm, 12, {}), (gru, 13, WAYS["masked"]), (lstm, 19, WAYS["masked to zeros"]), (gru, 11, {})],
 )
 def test_a_loop_of_fixed_length_takes_several_steps_in_a_turn(cell, steps, options):
-    graph = tighten_recurrences(looped(cell, steps=steps, **options))
+    graph = looped(cell, steps=steps, **options)
 
     ops = ops_after(graph, unroll_recurrences)
 
     assert sum(node.op == "Split" for node in every_node(unroll_recurrences(graph).graph_def)) >= 6
     assert any(ops[op] for op in LOOPS) == (steps >= 12)
-    assert set(unroll_recurrences(graph).weights) == set(graph.weights)  # by which a quantised export is checked
+    assert set(unroll_recurrences(graph).weights) == set(tighten_recurrences(graph).weights)
 
 
-def test_a_loop_of_open_length_is_not_unrolled():
-    graph = tighten_recurrences(looped(gru, steps=None))
-    assert unroll_recurrences(graph) is graph
+def test_a_loop_of_open_length_is_only_tightened():
+    graph = looped(gru, steps=None)
+    assert ops_after(graph, unroll_recurrences) == ops_after(graph, tighten_recurrences) != ops_after(graph)
 
 
 def test_each_of_two_stacked_layers_is_fused():
@@ -176,7 +172,7 @@ BROADCASTS = {
 
 @pytest.mark.parametrize("name", BROADCASTS)
 def test_a_cell_that_broadcasts_is_left_alone(name):
-    graph = untightened(frozen(BROADCASTS[name], (8, 5, 3)))
+    graph = optimise(frozen(BROADCASTS[name], (8, 5, 3)))
     assert tighten_recurrences(graph) is graph
 
 
@@ -185,7 +181,7 @@ def test_a_loop_in_a_branch_of_tensorflow_1_is_left_alone():
         _, taken = tf.raw_ops.Switch(data=x, pred=tf.reduce_sum(x) < 1e9)
         return backend.rnn(gru(weight)[0], taken, [tf.zeros([8, UNITS])])
 
-    graph = untightened(frozen(build, (8, 5, 3)))
+    graph = optimise(frozen(build, (8, 5, 3)))
     assert tighten_recurrences(graph) is graph
 
 
@@ -201,7 +197,7 @@ def test_keras_layers_are_recognised_and_can_still_be_located(tmp_path, monkeypa
     keras.Model(x, layers.SimpleRNN(4, name="c")(y, initial_state=[state])).save(str(tmp_path / "m.h5"))
 
     def fused_too(graph):
-        graphs.extend([untightened(graph), fuse(optimise(graph))])
+        graphs.extend([optimise(graph), fuse(optimise(graph))])
         return graphs[-1]
 
     monkeypatch.setattr("k2sm.jobs.shaping.optimise", fused_too)
@@ -220,6 +216,7 @@ def test_a_cell_that_runs_twice_keeps_one_set_of_weights():
         step, _ = gru(weight)
         return [backend.rnn(step, one, [tf.zeros([2, UNITS])])[0] for one in (x, -x)]
 
-    graph = frozen(build, (2, 5, 3))
-    ops_after(graph, optimise)
-    assert sum(array.size for array in optimise(graph).weights.values() if array.shape[0] == 3) == 3 * 3 * UNITS
+    graph = optimise(frozen(build, (2, 5, 3)))
+    ops_after(graph, unroll_recurrences)
+    weights = unroll_recurrences(graph).weights.values()
+    assert sum(array.size for array in weights if array.shape[0] == 3) == 3 * 3 * UNITS

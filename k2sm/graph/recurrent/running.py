@@ -49,10 +49,8 @@ def tighten_recurrences(graph: FrozenGraph) -> FrozenGraph:
     return rewrite_recurrences(graph, "steps", run_in_loop)
 
 
-def rewrite_recurrences(
-    graph: FrozenGraph, label: str, run: Run, wanted: Callable[[Recurrence], bool] | None = None
-) -> FrozenGraph:
-    found = list(filter(wanted, recurrences_of(graph)))
+def rewrite_recurrences(graph: FrozenGraph, label: str, run: Run) -> FrozenGraph:
+    found = list(recurrences_of(graph))
     if not found:
         return graph
     splice = Splice(graph)

@@ -15,13 +15,13 @@ _STRIDES = range(10, 5, -1)  # longer ones gain little, and a server takes time 
 
 
 def unroll_recurrences(graph: FrozenGraph) -> FrozenGraph:
-    """Call it after `optimise`, and before quantising. No pass recognises the loops that it writes.
+    """Tighten each loop, and unroll it if its length is fixed. Call it before quantising.
 
     Before:  a loop of 83 turns of one step
     After:   2 steps, then a loop of 9 turns of 9 steps
-    Kept:    a layer of open length, and what `tighten_recurrences` keeps.
+    Kept:    what `tighten_recurrences` keeps.
     """
-    return rewrite_recurrences(graph, "unrolled", _run, lambda layer: bool(layer.inputs.shape[0]))
+    return rewrite_recurrences(graph, "steps", _run)
 
 
 def _run(job: Job) -> tuple[Any, list[Any]]:
