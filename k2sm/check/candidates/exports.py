@@ -64,22 +64,15 @@ def loadable_graph(export: Export, meta_graph: MetaGraph, signatures: dict[str, 
     graph = inline_calls(graph, keep_xla=True)
     require_harmless(graph, roots, checkpoint_tensor, export.path, meta_graph.assets)
     needed = ancestors(graph.nodes(), roots)
-    if len(needed) < len(graph.graph_def.node) or graph.graph_def.library.function:
-        _require_loadable(meta_graph.graph)
+    unknown = unknown_ops(meta_graph.graph)
+    if unknown:
+        raise RunError(f"TensorFlow's loader refuses the op {', '.join(unknown[:5])}, which this TensorFlow lacks")
     kept = [node for name, node in graph.copied_nodes().items() if name in needed]
     for node in kept:
         node.device = ""
         if "_class" in node.attr:  # it may name a node that is not needed
             del node.attr["_class"]
     return graph.with_nodes(kept, weights={name: array for name, array in graph.weights.items() if name in needed})
-
-
-def _require_loadable(graph: FrozenGraph) -> None:
-    """TensorFlow's loader checks every node, even one that no signature needs."""
-    unknown = unknown_ops(graph)
-    if unknown:
-        raise RunError(f"TensorFlow's loader refuses the op {', '.join(unknown[:5])}, which this TensorFlow lacks")
-    imported(graph.graph_def)
 
 
 def open_graph(export: Export, meta_graph: MetaGraph, graph: FrozenGraph) -> Runner:
@@ -92,6 +85,9 @@ def open_signatures(
 ) -> Runner:
     """Gate and load what these signatures need, for as long as `sessions` lasts."""
     graph = loadable_graph(export, meta_graph, signatures)
+    whole = meta_graph.graph.graph_def
+    if whole.library.function or len(graph.graph_def.node) < len(whole.node):
+        imported(whole)  # TensorFlow's loader checks every node, even one that no signature needs
     return sessions.enter_context(contextlib.closing(open_graph(export, meta_graph, graph)))
 
 
