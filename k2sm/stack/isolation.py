@@ -18,7 +18,7 @@ import threading
 import time
 import traceback
 from pathlib import Path
-from typing import Any, Callable
+from typing import Any, Callable, Iterator
 
 from k2sm.errors import InternalError
 
@@ -99,7 +99,8 @@ def _forked(trial: Trial, stdin: int | None) -> bytes:
 
     reading, writing = os.pipe()
     with open(reading, "rb") as answers:
-        with open(writing, "wb"), phil:  # h5py's lock: the child would wait for ever on another thread that holds it
+        # `phil` is h5py's lock: the child would wait for ever on another thread that holds it.
+        with open(writing, "wb"), phil, _without_collecting():
             child = os.fork()
             if not child:
                 try:
@@ -120,11 +121,22 @@ def _forked(trial: Trial, stdin: int | None) -> bytes:
                 os.waitpid(child, 0)
 
 
+@contextlib.contextmanager
+def _without_collecting() -> Iterator[None]:
+    """The caller's garbage may own a session, whose closing waits on threads that a forked child does not have."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 def _confine() -> None:
     """Make a forked child end with its parent, crash quietly, and stop short of filling the memory."""
     import resource
 
-    gc.disable()  # the parent's garbage may own files and threads
     faulthandler.disable()
     ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
     with contextlib.suppress(OSError, ValueError):  # no /proc, or a lower limit already
