@@ -6,7 +6,7 @@ cd "$(dirname "$0")/.."
 
 case "${STACK:=current}" in
 reference) version=3.7 ;;
-current) version=3.11 ;;
+current) version=3.14 ;;
 *) echo "There is no stack named $STACK: choose reference or current." >&2 && exit 2 ;;
 esac
 windows="$PWD/.envs/windows-$STACK"
