@@ -31,7 +31,7 @@ def test_export_gives_the_writers_predictions(case, tmp_path):
     spec = spec_of(case)
     options = {key: case / spec[key] for key in ("architecture", "custom_objects") if spec[key]}
     if needs_a_later_stack(case, spec):
-        with pytest.raises(k2sm.K2smError, match=r"Python 3\.10 or later"):
+        with pytest.raises(k2sm.K2smError, match=r"Python 3\.10 to 3\.14"):
             k2sm.convert(case / spec["model"], tmp_path / "export", **options)
         return
 

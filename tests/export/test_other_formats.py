@@ -55,7 +55,7 @@ def test_without_its_packages_each_command_says_what_to_install(tmp_path, monkey
     monkeypatch.setitem(extras._PACKAGES, form, {"no_such_module": "no-such-package"})
     file = tmp_path / "given"
     file.write_bytes(start)
-    remedy = "Python 3.10 or later" if form == "tflite" and sys.version_info < (3, 9) else f"[{form}]"
+    remedy = "Python 3.10 to 3.14" if form == "tflite" and sys.version_info < (3, 9) else f"[{form}]"
 
     for command in (
         ["convert", MODEL, tmp_path / "new", "--format", form],
