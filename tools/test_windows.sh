@@ -39,6 +39,7 @@ if ! cmp -s setup.cfg "$windows/installed"; then
     micromamba create --yes --quiet --prefix "$windows" --platform win-64 --override-channels -c conda-forge \
         "python=$version"
     rm -rf "$windows/lib" # it hides Lib from Wine
+    rm -f "$windows/DLLs/_wmi.pyd" # `platform` does without it, and it calls a function that Wine 8 lacks
     uv pip install --target "$windows/Lib/site-packages" --python-platform x86_64-pc-windows-msvc \
         --python-version "$version" pip "k2sm[test] @ file://$wheel"
     cp setup.cfg "$windows/installed"
